@@ -1,0 +1,115 @@
+"""Any Gymnasium env as a batch: one copy per episode, each behind a MegaWrapper."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stable_worldmodel.envs import make_single
+from stable_worldmodel.envs.base import Arrays, BatchEnv, Options, Outcome
+from stable_worldmodel.episode import factors_of
+from stable_worldmodel.variation import Factors, take, with_pins
+from stable_worldmodel.wrapper.default import MegaWrapper, flatten, frame_of
+
+_SUCCESS = ("success", "is_success")
+
+
+class GymnasiumBatch(BatchEnv):
+    """The env's own reset options go under `options['env_options']`."""
+
+    option_names = ("env_options",)
+    batch_size = 8
+
+    def __init__(self, env_id: str, **arguments: Any) -> None:
+        self._env_id, self._arguments = env_id, {"max_episode_steps": -1, **arguments}
+        self.envs = [self._make()]
+        if "render_mode" not in arguments and "rgb_array" in self.envs[0].metadata.get("render_modes", ()):
+            self._arguments["render_mode"] = "rgb_array"
+            self.envs.pop().close()
+            self.envs.append(self._make())
+        first = self.envs[0]
+        self.single_action_space, self.single_observation_space = first.action_space, first.observation_space
+        if first.action_space.shape is None:
+            raise ValueError(
+                f"{env_id} has actions in {first.action_space}; a World takes arrays and integers."
+            )
+        self.variation_space = first.get_wrapper_attr("variation_space")
+        self._observed = flatten(first.observation_space)
+
+        # An env may report success only once it has stepped, and an info's keys must not change.
+        first.action_space.seed(0)
+        at_reset, stepped = first.reset(seed=0)[1], first.step(first.action_space.sample())[-1]
+        self.has_success = any(name in stepped for name in _SUCCESS)
+        taken = {
+            *self._observed,
+            *_SUCCESS,
+            "action",
+            "reward",
+            "terminated",
+            "truncated",
+            "step_idx",
+            "seed",
+        }
+        self._extras = [
+            key
+            for key, value in at_reset.items()
+            if key in stepped and key not in taken and not key.startswith(("variation.", "_"))
+            if isinstance(value, np.ndarray | np.generic | int | float)
+            and np.asarray(value).dtype.kind in "fiub"
+            if np.shape(value) == np.shape(stepped[key])
+        ]
+        self._dtypes = {
+            key: np.result_type(np.asarray(at_reset[key]), np.asarray(stepped[key])) for key in self._extras
+        }
+
+    def _make(self) -> gym.Env:
+        return MegaWrapper(make_single(self._env_id, **self._arguments))
+
+    def reset(self, seeds: np.ndarray, options: Options = None, pins: Factors | None = None) -> None:
+        self.envs += [self._make() for _ in range(len(seeds) - len(self.envs))]
+        groups = [
+            (rows, given, self.split_options(given)[1]) for rows, given in self.groups(len(seeds), options)
+        ]
+        self._infos = []
+        for rows, given, own in groups:
+            shared = {
+                name: value for name, value in (given or {}).items() if name.casefold() != "env_options"
+            }
+            for i in range(len(seeds))[rows]:
+                merged = with_pins({**(own.get("env_options") or {}), **shared}, take(pins or {}, i))
+                self._infos.append(self.envs[i].reset(seed=int(seeds[i]), options=merged or None)[1])
+        self.factors = factors_of(
+            {key: self._stack(key) for key in self._infos[0] if key.startswith("variation.")}
+        )
+
+    def _stack(self, key: str, dtype: Any = None) -> np.ndarray:
+        return np.array([info[key] for info in self._infos], dtype)
+
+    def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
+        for i in np.flatnonzero(active):
+            self._infos[i] = self.envs[i].step(actions[i].copy())[-1]
+        success = [any(info.get(name, False) for name in _SUCCESS) for info in self._infos]
+        flags = np.array(success) if self.has_success else None
+        return Outcome(self._stack("reward"), self._stack("terminated"), flags, self._stack("truncated"))
+
+    def set_factors(self, changes: Factors) -> None:
+        super().set_factors(changes)
+        for row in range(len(self._infos)):
+            self.envs[row].get_wrapper_attr("variation_space").show(changes, row)
+
+    def observation(self) -> Arrays:
+        return {
+            key: self._stack(key, space.dtype)
+            for key, space in self._observed.items()
+            if space.shape is not None
+        }
+
+    def info(self) -> Arrays:
+        return {key: self._stack(key, dtype) for key, dtype in self._dtypes.items()}
+
+    def frames(self, shape: tuple[int, int]) -> np.ndarray:
+        return np.array([frame_of(env, shape) for env in self.envs[: len(self._infos)]])
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()

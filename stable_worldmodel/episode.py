@@ -1,0 +1,63 @@
+"""Whole episodes in the flat layout that datasets use."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+LABEL = "variation."
+"""The prefix of a factor's key in infos and files."""
+
+CLEAN = "clean."
+"""The prefix of the true values of a shifted observation column, images excepted."""
+
+
+def padding(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """What stands where there is no action: NaN, or the smallest integer."""
+    return np.full(shape, np.nan if np.dtype(dtype).kind == "f" else np.iinfo(dtype).min, dtype)
+
+
+def factors_of(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """The factors among an info's entries or a dataset's columns, under their own keys."""
+    return {name.removeprefix(LABEL): values for name, values in columns.items() if name.startswith(LABEL)}
+
+
+@dataclass(frozen=True)
+class LazyColumn:
+    """A column whose rows are computed when indexed, so that a batch's frames are never all in memory."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    compute: Callable[[Any], np.ndarray]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        return self.compute(rows)
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Episodes laid end to end: one of T steps has T + 1 rows, and `action[t]` leads from row t to t + 1."""
+
+    lengths: np.ndarray
+    columns: dict[str, np.ndarray | LazyColumn]
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @classmethod
+    def from_steps(cls, steps: Sequence[Mapping[str, np.ndarray]], lengths: np.ndarray) -> "Episodes":
+        """Join the rows of a batch that ran in lockstep. Envs past `len(lengths)` are dropped."""
+        envs, times = np.nonzero(np.arange(len(steps)) < lengths[:, None])
+        columns: dict[str, np.ndarray | LazyColumn] = {}
+        for name, first in steps[0].items():
+            if all(step[name] is first for step in steps):
+                columns[name] = np.repeat(first[: len(lengths)], lengths, axis=0)
+            else:
+                joined = np.concatenate([step[name] for step in steps])
+                columns[name] = joined.take(times * len(first) + envs, axis=0)
+        return cls(lengths, columns)

@@ -1,0 +1,91 @@
+"""Reading the YAML that users write, and writing files whole or not at all."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+MAX_YAML_BYTES = 2**20
+_MAX_YAML_VALUES = 200_000
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.2's scalars, where `1e-3` is a number, `010` is ten and `no` is a word; and no repeated keys."""
+
+    yaml_implicit_resolvers: Any = {}  # noqa: RUF012
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern in {
+    "null": r"~|null|",
+    "bool": r"true|false",
+    "int": r"[-+]?\d[\d_]*",
+    "float": r"[-+]?((\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?|\.inf)|\.nan",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(
+        f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$", re.IGNORECASE), None
+    )
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: int(node.value.replace("_", "")))
+
+
+def parse_yaml(text: str | bytes, source: str) -> Any:
+    try:
+        tree = yaml.load(text, _Loader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        detail = re.sub(r'in "<\w+ string>", ', "at ", str(error))
+        raise ValueError(f"{source} is not valid YAML: {detail}") from None
+    pending, count = [tree], 0
+    while pending:  # aliases can make a short text stand for an endless tree
+        node = pending.pop()
+        children = list(node.values()) if isinstance(node, dict) else node if isinstance(node, list) else []
+        pending += children
+        if (count := count + len(children)) > _MAX_YAML_VALUES:
+            raise ValueError(f"{source} holds more than {_MAX_YAML_VALUES:,} values.")
+    return tree
+
+
+def read_yaml(path: str | Path) -> Any:
+    with Path(path).expanduser().open("rb") as file:
+        text = file.read(MAX_YAML_BYTES + 1)
+    if len(text) > MAX_YAML_BYTES:
+        raise ValueError(f"{path} is larger than the {MAX_YAML_BYTES:,} bytes that a YAML file may have.")
+    return parse_yaml(text, str(path))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a name to write to, which takes the place of `path` once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, data: Any) -> None:
+    write_text(path, json.dumps(data, indent=1, ensure_ascii=False, allow_nan=False) + "\n")

@@ -1,0 +1,135 @@
+"""How observations, actions and factors become the flat, named arrays of an info."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from stable_worldmodel import checks, spaces
+from stable_worldmodel.episode import LABEL, padding
+
+
+def labels(factors: Mapping[str, Any]) -> dict[str, Any]:
+    """Every factor as a `variation.<key>` entry."""
+    return {LABEL + key: values for key, values in factors.items()}
+
+
+def flatten(tree: Any, name: str = "") -> dict[str, Any]:
+    """The leaves of an observation, or of its space, under dotted keys. A bare one is `observation`."""
+    if isinstance(tree, Mapping | gym.spaces.Dict):
+        children = tree.items()
+    elif isinstance(tree, tuple | gym.spaces.Tuple):
+        children, name = enumerate(tree), name or "observation"  # type: ignore[assignment]
+    else:
+        return {name or "observation": tree}
+    flat = {}
+    for key, child in children:
+        flat.update(flatten(child, f"{name}.{key}" if name else key))
+    return flat
+
+
+def nest(flat: Mapping[str, Any], like: Any, name: str = "") -> Any:
+    """Undo `flatten`, into the structure of an observation, or of a space if the leaves are spaces."""
+    of_spaces = isinstance(next(iter(flat.values()), None), gym.Space)
+    if isinstance(like, Mapping | gym.spaces.Dict):
+        pairs = [(key, nest(flat, child, f"{name}.{key}" if name else key)) for key, child in like.items()]
+        return gym.spaces.Dict(pairs) if of_spaces else dict(pairs)
+    if isinstance(like, tuple | gym.spaces.Tuple):
+        children = tuple(nest(flat, child, f"{name or 'observation'}.{i}") for i, child in enumerate(like))
+        return gym.spaces.Tuple(children) if of_spaces else children
+    return flat[name or "observation"]
+
+
+def as_actions(actions: Any, space: Any, count: int) -> np.ndarray:
+    """A new (count, ...) array in the action space's dtype, or a ValueError that says what is wrong."""
+    given = np.asarray(actions.detach().cpu() if hasattr(actions, "detach") else actions)
+    shape = (count, *space.shape)
+    if given.squeeze().shape != tuple(side for side in shape if side != 1) or given.dtype.kind not in "fiub":
+        raise ValueError(f"Expected actions of shape {shape}, got {given.dtype} of shape {given.shape}.")
+    if not np.isfinite(given).all():
+        raise ValueError(f"Actions must be finite, got {given.tolist()}.")
+    result = given.astype(space.dtype).reshape(shape)
+    if space.dtype.kind != "f" and not (
+        np.array_equal(result.ravel(), given.ravel()) and all(map(space.contains, result))
+    ):
+        raise ValueError(f"Actions must lie in {space}, got {given.tolist()}.")
+    return result
+
+
+def resize(frame: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    return np.array(Image.fromarray(frame).resize(shape[::-1], Image.Resampling.BILINEAR))
+
+
+def frame_of(env: gym.Env, shape: tuple[int, int]) -> np.ndarray:
+    """An env's picture: drawn at the size where it has `render_at(shape)`, else resized."""
+    if env.has_wrapper_attr("render_at"):
+        return env.get_wrapper_attr("render_at")(shape)
+    frame: Any = env.render()
+    if not isinstance(frame, np.ndarray):
+        raise ValueError(f"{env.unwrapped} gives no pixels. Use render_mode='rgb_array' or image_shape=None.")
+    return resize(frame, shape)
+
+
+class AddPixelsWrapper(gym.Wrapper):
+    """Puts the env's picture into `info['pixels']`."""
+
+    def __init__(self, env: gym.Env, image_shape: tuple[int, int]) -> None:
+        super().__init__(env)
+        self.image_shape = checks.image_shape(image_shape)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return observation, {**info, "pixels": frame_of(self.env, self.image_shape)}
+
+    def step(self, action: Any) -> Any:
+        *result, info = self.env.step(action)
+        return *result, {**info, "pixels": frame_of(self.env, self.image_shape)}
+
+
+class EverythingToInfoWrapper(gym.Wrapper):
+    """Puts observation, action, reward, flags, step index and every factor's label into the info.
+
+    If the env has a `variation_space`, its factors get their values before the env's own reset runs.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        declared = env.has_wrapper_attr("variation_space")
+        self.variation_space = env.get_wrapper_attr("variation_space") if declared else spaces.Dict()
+        self._steps = 0
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        spaces.reset_variation_space(self.variation_space, seed, options)
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._steps = 0
+        action = padding(self.action_space.shape or (), self.action_space.dtype)
+        return observation, self._everything(observation, action, np.nan, False, False, info)
+
+    def step(self, action: Any) -> Any:
+        *result, info = self.env.step(action)
+        self._steps += 1
+        return *result, self._everything(result[0], np.array(action), *result[1:], info)
+
+    def _everything(
+        self, observation: Any, action: Any, reward: Any, terminated: Any, truncated: Any, info: dict
+    ) -> dict[str, Any]:
+        return {
+            **info,
+            **{key: np.array(value) for key, value in flatten(observation).items()},
+            **labels({key: leaf.value.copy() for key, leaf in self.variation_space.leaves.items()}),
+            "action": action,
+            "reward": float(reward),
+            "terminated": bool(terminated),
+            "truncated": bool(truncated),
+            "step_idx": self._steps,
+        }
+
+
+class MegaWrapper(gym.Wrapper):
+    """`EverythingToInfoWrapper`, with pixels if `image_shape` is given."""
+
+    def __init__(self, env: gym.Env, image_shape: tuple[int, int] | None = None) -> None:
+        labelled = EverythingToInfoWrapper(env)
+        super().__init__(labelled if image_shape is None else AddPixelsWrapper(labelled, image_shape))
