@@ -12,6 +12,9 @@ LABEL = "variation."
 CLEAN = "clean."
 """The prefix of the true values of a shifted observation column, images excepted."""
 
+ACTIONS = ("action", "executed_action")
+"""The columns whose row t leads to row t + 1, so that an episode's last row holds padding."""
+
 
 def padding(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """What stands where there is no action: NaN, or the smallest integer."""

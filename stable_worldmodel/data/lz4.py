@@ -1,0 +1,191 @@
+"""The LZ4 block format and HDF5's Fletcher-32 checksum, callable from compiled loops.
+
+Any LZ4 decoder reads these blocks. The stock encoder does not look at the image row above, so its frames
+are larger and slower to decode; and no binding of it can be called per frame without taking the GIL.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+_LANES = 32
+_VECTOR, _WORD = ir.VectorType(ir.IntType(8), _LANES), ir.IntType(32)
+_MIN_MATCH, _MAX_OFFSET = 4, 65535
+_LAST_LITERALS, _LAST_MATCH = 5, 12  # the format keeps matches this far from a block's end
+_HASH_BITS = 12
+TABLE_SIZE = 1 << _HASH_BITS
+
+
+def _pointer(context: Any, builder: Any, signature: Any, values: Any, first: int, kind: Any) -> Any:
+    """A pointer to `kind` at the (byte array, index) that arguments `first` and `first + 1` give."""
+    array = context.make_array(signature.args[first])(context, builder, values[first])
+    return builder.bitcast(builder.gep(array.data, [values[first + 1]]), kind.as_pointer())
+
+
+@intrinsic
+def _word(typing: Any, data: Any, at: Any) -> Any:
+    """Four bytes as one number."""
+
+    def build(context: Any, builder: Any, *call: Any) -> Any:
+        return builder.load(_pointer(context, builder, *call, 0, _WORD), align=1)  # type: ignore[call-arg]
+
+    return types.uint32(data, types.intp), build
+
+
+@intrinsic
+def _equal_lanes(typing: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
+    """How many of 32 bytes agree before the first that differs."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pair = [
+            builder.load(_pointer(context, builder, signature, values, k, _VECTOR), align=1) for k in (0, 2)
+        ]
+        return builder.cttz(builder.bitcast(builder.icmp_unsigned("!=", *pair), _WORD), ir.IntType(1)(0))
+
+    return types.int32(a, types.intp, b, types.intp), build
+
+
+@intrinsic
+def _copy_lanes(typing: Any, target: Any, i: Any, source: Any, j: Any) -> Any:
+    """Load 32 bytes, then store them."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        to, origin = (_pointer(context, builder, signature, values, k, _VECTOR) for k in (0, 2))
+        builder.store(builder.load(origin, align=1), to, align=1)
+
+    return types.void(target, types.intp, source, types.intp), build
+
+
+@njit(forceinline=True, _nrt=False)
+def copy(target: np.ndarray, to: int, source: np.ndarray, origin: int, count: int) -> None:
+    """Copy `count` bytes. Up to 31 further bytes of `target` may be overwritten."""
+    done, safe = 0, min(count, len(target) - to - _LANES + 1, len(source) - origin - _LANES + 1)
+    while done < safe:
+        _copy_lanes(target, to + done, source, origin + done)
+        done += _LANES
+    while done < count:
+        target[to + done] = source[origin + done]
+        done += 1
+
+
+@njit(forceinline=True, _nrt=False)
+def _match(data: np.ndarray, at: int, earlier: int) -> int:
+    length, most = 0, len(data) - _LAST_LITERALS - at
+    while length + _LANES <= most:
+        equal = _equal_lanes(data, at + length, data, earlier + length)
+        if equal < _LANES:
+            return length + equal
+        length += _LANES
+    while length < most and data[at + length] == data[earlier + length]:
+        length += 1
+    return length
+
+
+@njit(forceinline=True, _nrt=False)
+def _put_length(out: np.ndarray, end: int, length: int) -> int:
+    """Write what a token's four bits cannot hold of `length`."""
+    length -= 15
+    while length >= 0:
+        out[end] = min(length, 255)
+        end, length = end + 1, length - 255
+    return end
+
+
+@njit(forceinline=True, _nrt=False)
+def _get_length(block: np.ndarray, at: int, length: int) -> tuple[int, int]:
+    more = length == 15
+    while more and at < len(block):
+        more = block[at] == 255
+        at, length = at + 1, length + block[at]
+    return at, length
+
+
+@njit(forceinline=True, _nrt=False)
+def _put_literals(out: np.ndarray, end: int, data: np.ndarray, first: int, count: int, match: int) -> int:
+    out[end] = min(count, 15) << 4 | min(match, 15)
+    end = _put_length(out, end + 1, count)
+    copy(out, end, data, first, count)
+    return end + count
+
+
+@njit(_nrt=False)
+def encode(data: np.ndarray, stride: int, table: np.ndarray, out: np.ndarray) -> int:
+    """Compress `data`, whose lines are `stride` bytes long. `out` needs 1% + 16 bytes more room than it."""
+    for slot in range(len(table)):
+        table[slot] = 0
+    at, anchor, end = 1, 0, 0
+    while at < len(data) - _LAST_MATCH:
+        slot = np.uint32(_word(data, at) * np.uint32(2654435761)) >> np.uint32(32 - _HASH_BITS)
+        offset = at - table[slot]
+        table[slot] = at
+        length = _match(data, at, at - offset) if offset <= _MAX_OFFSET else 0
+        above = _match(data, at, at - stride) if stride <= min(at, _MAX_OFFSET) else 0
+        if above >= length:
+            offset, length = stride, above
+        if length < _MIN_MATCH:
+            at += 1 + ((at - anchor) >> 6)  # hurry through noise
+            continue
+        while at > max(anchor, offset) and data[at - 1] == data[at - 1 - offset]:
+            at, length = at - 1, length + 1
+        end = _put_literals(out, end, data, anchor, at - anchor, length - _MIN_MATCH)
+        out[end], out[end + 1] = offset & 255, offset >> 8
+        end = _put_length(out, end + 2, length - _MIN_MATCH)
+        at += length
+        anchor = at
+    return _put_literals(out, end, data, anchor, len(data) - anchor, 0)
+
+
+@njit(_nrt=False)
+def decode(block: np.ndarray, out: np.ndarray) -> bool:
+    """Whether `block` is valid and fills `out` exactly. No input makes it reach outside either array."""
+    at = end = 0
+    while at < len(block):
+        token = np.int64(block[at])
+        at, count = _get_length(block, at + 1, token >> 4)
+        if count > min(len(block) - at, len(out) - end):
+            return False
+        copy(out, end, block, at, count)
+        at, end = at + count, end + count
+        if at + 2 > len(block):
+            break
+        offset = np.int64(block[at]) | np.int64(block[at + 1]) << 8
+        at, count = _get_length(block, at + 2, token & 15)
+        origin, stop = end - offset, end + count + _MIN_MATCH
+        if offset == 0 or origin < 0 or stop > len(out):
+            return False
+        safe = min(stop, len(out) - _LANES)
+        while end < safe and end - origin < _LANES:  # a short pattern doubles until it fills the lanes
+            _copy_lanes(out, end, out, origin)
+            end += end - origin
+        while end < safe:
+            _copy_lanes(out, end, out, origin)
+            end, origin = end + _LANES, origin + _LANES
+        while end < stop:
+            out[end] = out[end - offset]
+            end += 1
+        end = stop
+    return at == len(block) and end == len(out)
+
+
+@njit
+def fletcher32(data: np.ndarray) -> int:
+    """HDF5's checksum, summed in spans short enough for 32-bit lanes."""
+    words = data[: len(data) // 2 * 2].view(np.uint16)
+    low = high = 0
+    for first in range(0, len(words), 256):
+        span, total, weighted = words[first : first + 256], np.uint32(0), np.uint32(0)
+        for i in range(len(span)):
+            total = np.uint32(total + span[i])
+            weighted = np.uint32(weighted + np.uint32(i) * span[i])
+        low += np.int64(total)
+        high = (high + len(span) * low - np.int64(weighted)) % 65535
+    if len(data) % 2:
+        low += data[-1]
+        high += low
+    if low == 0:
+        return 0
+    # HDF5 reads words big-endian, which modulo 65535 is a factor of 256; and it writes 0 as 65535.
+    return ((high * 256 + 65534) % 65535 + 1) << 16 | ((low * 256 + 65534) % 65535 + 1)

@@ -1,0 +1,91 @@
+"""The record of where a dataset's episodes came from, kept true as they are added, chosen and joined."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from importlib import metadata
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+Provenance = dict[str, Any]
+_LIBRARIES = ("stable-worldmodel", "numpy", "numba", "gymnasium", "pymunk", "mujoco", "mujoco-warp", "h5py")
+_ABSENT = "absent"
+
+
+def plain(value: Any) -> Any:
+    """`value` as JSON would give it back. Any other object stands as its qualified name."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(entry) for entry in value]
+    if isinstance(value, set | frozenset):
+        return sorted(plain(list(value)), key=str)
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, PathLike) or (isinstance(value, float) and not np.isfinite(value)):
+        return str(value)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    named = value if hasattr(value, "__qualname__") else type(value)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)}
+
+
+def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from differences(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{name} {key}".strip())
+    elif old != new:
+        yield f"{name} is {old!s:.200} there and {new!s:.200} here"
+
+
+def require_same(problem: str, old: Any, new: Any, advice: str = "") -> None:
+    if found := list(differences(old, new)):
+        more = f"; and {len(found) - 5} more" if len(found) > 5 else ""
+        raise ValueError(f"{problem}: {'; '.join(found[:5])}{more}. {advice}".strip())
+
+
+def shared(provenance: Provenance) -> dict[str, Any]:
+    """What holds for every episode of a file."""
+    return {key: value for key, value in provenance.items() if key != "runs"}
+
+
+def episodes_of(run: Mapping[str, Any]) -> np.ndarray:
+    return np.concatenate([np.arange(*span) for span in run["episodes"]])
+
+
+def recipe(run: Mapping[str, Any]) -> dict[str, Any]:
+    """What decides a run's episodes."""
+    return {key: value for key, value in run.items() if key not in ("episodes", "versions")}
+
+
+def extended(provenance: Provenance, run: Mapping[str, Any], first: int, count: int) -> Provenance:
+    """`provenance` with `count` episodes of `run` added as episodes `first` and on."""
+    runs = list(provenance.get("runs", []))
+    same = (i for i, known in enumerate(runs) if known | {"episodes": None} == {**run, "episodes": None})
+    at = next(same, len(runs))
+    spans = runs[at]["episodes"] if at < len(runs) else []
+    if spans and spans[-1][1] == first:
+        spans = [*spans[:-1], [spans[-1][0], first + count]]
+    else:
+        spans = [*spans, [first, first + count]]
+    runs[at : at + 1] = [{**run, "episodes": spans}]
+    return provenance | {"runs": runs}
+
+
+def joined(sources: Sequence[tuple[Provenance, np.ndarray]]) -> Provenance:
+    """The provenance of a file made of the given episodes of each source, in that order."""
+    result, first = shared(sources[0][0]), 0
+    for provenance, episodes in sources if result else ():
+        owners = np.empty(len(episodes), int)
+        for number, run in enumerate(provenance["runs"]):
+            owners[np.isin(episodes, episodes_of(run))] = number
+        for stretch in np.split(owners, np.flatnonzero(np.diff(owners)) + 1) if len(owners) else ():
+            result = extended(result, provenance["runs"][stretch[0]], first, len(stretch))
+            first += len(stretch)
+    return result

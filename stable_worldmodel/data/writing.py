@@ -1,0 +1,137 @@
+"""Appending episodes to one HDF5 file that nobody else can see yet."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from stable_worldmodel.data.chunks import Packed
+from stable_worldmodel.data.columns import Column, create_column, is_wide
+from stable_worldmodel.data.store import FORMAT_VERSION, INDEX, Header
+from stable_worldmodel.episode import Episodes
+
+_BUFFERED_BYTES = 2**22
+_EPISODE_NUMBERS = ("ep_idx", "episode_idx")
+
+
+def pack(episodes: Episodes) -> Episodes:
+    """`episodes` with their wide columns compressed, which is most of the work of writing them."""
+    columns: dict[str, Any] = {
+        name: values if isinstance(values, Packed) else Packed.of(values) if is_wide(values) else values[:]
+        for name, values in episodes.columns.items()
+    }
+    return Episodes(episodes.lengths, columns)
+
+
+def numbered(episodes: Episodes, first: int) -> Episodes:
+    """`episodes` as episodes `first`, `first` + 1, ... of a file."""
+    numbers = np.repeat(np.arange(first, first + len(episodes.lengths), dtype=np.int32), episodes.lengths)
+    names = [name for name in _EPISODE_NUMBERS if name == "ep_idx" or name in episodes.columns]
+    return Episodes(episodes.lengths, episodes.columns | dict.fromkeys(names, numbers))
+
+
+def schema(columns: Mapping[str, Any]) -> dict[str, str]:
+    """What must agree for columns to go into one file."""
+    return {
+        f"column {name!r}": f"{'text' if column.dtype.kind == 'O' else column.dtype} {tuple(column.shape[1:])}"
+        for name, column in columns.items()
+        if name != "ep_idx"
+    }
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or where the system allows a folder's listing, is on the disk."""
+    if path.is_file() or os.name == "posix":
+        handle = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
+class Draft:
+    """A new file, or a private copy of a finished one. It is worthless until `publish` has returned."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        # Version 1.10's metadata carries checksums. Without a chunk cache, a full disk is reported by
+        # the write that meets it; HDF5 does not survive meeting it while closing a dataset.
+        self._file = h5py.File(path, "a", libver=("v110", "v110"), locking=False, rdcc_nbytes=0)
+        self._datasets: dict[str, h5py.Dataset] = dict(self._file)
+        self._waiting: list[Episodes] = []
+        self._bytes = 0
+        lengths = self._file["ep_len"][:] if self._datasets else np.arange(0)
+        self.episodes, self._rows = len(lengths), int(lengths.sum(dtype=np.int64))
+        self._tails = {
+            name: [Column(dataset).packed(np.arange(self._rows - left, self._rows))]
+            for name, dataset in self._datasets.items()
+            if is_wide(dataset) and (left := self._rows % dataset.chunks[0])
+        }
+
+    def add(self, episodes: Episodes) -> None:
+        """Takes packed and numbered episodes."""
+        self._waiting.append(episodes)
+        self.episodes += len(episodes.lengths)
+        self._bytes += sum(values.data.nbytes for values in episodes.columns.values())  # type: ignore[union-attr]
+        if self._bytes >= _BUFFERED_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        waiting, self._waiting, self._bytes = self._waiting, [], 0
+        if not waiting:
+            return
+        lengths = np.concatenate([episodes.lengths for episodes in waiting]).astype(np.int32)
+        offsets = self._rows + np.cumsum(lengths, dtype=np.int64) - lengths
+        for name, values in zip(INDEX, (lengths, offsets), strict=True):
+            self._extend(name, values)[-len(values) :] = values
+        for name in sorted(waiting[0].columns):
+            parts: list[Any] = [episodes.columns[name] for episodes in waiting]
+            if isinstance(parts[0], Packed):
+                for part in parts:
+                    self._extend(name, part)
+                self._write_chunks(name, parts, self._rows)
+            else:
+                values = np.concatenate(parts) if len(parts) > 1 else parts[0]
+                self._extend(name, values)[self._rows :] = values
+        self._rows += int(lengths.sum())
+
+    def _extend(self, name: str, values: Any) -> h5py.Dataset:
+        if name not in self._datasets:
+            self._datasets[name] = create_column(self._file, name, values)
+        dataset = self._datasets[name]
+        dataset.resize(len(dataset) + len(values), 0)
+        return dataset
+
+    def _write_chunks(self, name: str, parts: list[Packed], row: int) -> None:
+        """Write the whole chunks that `parts`, which start at `row`, complete. The rest waits as the tail."""
+        dataset, packed = self._datasets[name], Packed.join([*self._tails.pop(name, []), *parts])
+        step, corner = dataset.chunks[0], (0,) * (dataset.ndim - 1)
+        for number, chunk in enumerate(packed.chunks(step), row // step):
+            dataset.id.write_direct_chunk((number * step, *corner), chunk)
+        if left := len(packed) % step:
+            self._tails[name] = [packed.last(left)]
+
+    def publish(self, header: Header, path: Path) -> None:
+        """Finish the file and rename it to `path`."""
+        self._flush()
+        for name, (tail,) in list(self._tails.items()):
+            blanks = np.zeros((self._datasets[name].chunks[0] - len(tail), *tail.shape[1:]), tail.dtype)
+            self._write_chunks(name, [Packed.of(blanks)], self._rows)
+        self._file.attrs["swm_format"] = FORMAT_VERSION
+        for name, value in header.items():
+            self._file.attrs[name] = np.bytes_(json.dumps(value))  # fixed-length text is under the checksums
+        self._file.flush()
+        self._file.close()
+        sync(self.path)
+        self.path.replace(path)
+        sync(path.parent)
+
+    def discard(self) -> None:
+        with suppress(OSError, RuntimeError):
+            self._file.close()
+        self.path.unlink(missing_ok=True)

@@ -1,0 +1,108 @@
+"""Running batches of episodes, here or on a cluster, and handing them back in order."""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from stable_worldmodel.data.writing import pack
+from stable_worldmodel.episode import Episodes
+from stable_worldmodel.world.world import World
+
+_WAVE_BYTES = 2**29
+_ROW_BYTES = 2048  # what a rollout holds per row besides the frame
+_HELD_FRAME_COPIES = 4
+
+
+def run_waves(
+    world: World, seeds: np.ndarray, options: Any, workers: int, client: Any
+) -> Generator[Episodes, None, None]:
+    """The episodes of `seeds`, compressed."""
+    if not world.policy.portable:
+        yield from (_wave(world, options, wave) for wave in _cut(seeds, world.num_envs))
+    elif client is not None:
+        # The policy travels without its env, which may hold pointers.
+        policy = copy.deepcopy(world.policy, {id(world.envs): None})
+        task = partial(_remote_wave, world.settings() | {"shifts": world.pipeline.specs}, policy, options)
+
+        def threads() -> int:
+            return max(1, sum(client.nthreads().values()))
+
+        waves = _cut(seeds, _wave_size(world, len(seeds), 4 * threads()))
+        yield from _in_order(client.get_executor(pure=False), task, waves, lambda: 2 * threads())
+    else:
+        waves = _cut(seeds, _wave_size(world, len(seeds), workers))
+        if workers == 1:
+            yield from (_wave(world, options, wave) for wave in waves)
+        else:
+            yield from _on_threads(world, options, waves, workers)
+
+
+def _cut(seeds: np.ndarray, size: int) -> Iterable[np.ndarray]:
+    return (seeds[first : first + size] for first in range(0, len(seeds), size))
+
+
+def _wave_size(world: World, count: int, workers: int) -> int:
+    """As many episodes as the env likes and memory allows, in waves that share out evenly."""
+    frame = (
+        3 * int(np.prod(world.image_shape or 0)) * (_HELD_FRAME_COPIES if world.draws_while_stepping else 1)
+    )
+    fitting = _WAVE_BYTES // ((frame + _ROW_BYTES) * (world.max_episode_steps + 1))
+    rounds = -(-count // (workers * max(1, min(world.envs.batch_size, fitting))))
+    return -(-count // (workers * rounds))
+
+
+def _wave(world: World, options: Any, seeds: np.ndarray) -> Episodes:
+    return pack(world.rollout(seeds, options))
+
+
+def _remote_wave(settings: dict[str, Any], policy: Any, options: Any, seeds: np.ndarray) -> Episodes:
+    with World(**settings) as world:
+        world.set_policy(copy.deepcopy(policy))
+        return _wave(world, options, seeds)
+
+
+def _on_threads(world: World, options: Any, waves: Iterable[np.ndarray], workers: int) -> Iterable[Episodes]:
+    idle: SimpleQueue[World] = SimpleQueue()
+
+    def task(seeds: np.ndarray) -> Episodes:
+        try:
+            own = idle.get_nowait()
+        except Empty:
+            own = world.clone()
+        try:
+            return _wave(own, options, seeds)
+        finally:
+            idle.put(own)
+
+    try:
+        yield from _in_order(ThreadPoolExecutor(workers), task, waves, lambda: workers + 1)
+    finally:
+        while not idle.empty():
+            idle.get().close()
+
+
+def _in_order(
+    executor: Executor,
+    task: Callable[[np.ndarray], Episodes],
+    waves: Iterable[np.ndarray],
+    ahead: Callable[[], int],
+) -> Iterable[Episodes]:
+    """`executor.map` with at most `ahead()` waves under way, which bounds memory."""
+    pending: deque[Future] = deque()
+    with executor:
+        try:
+            for wave in waves:
+                pending.append(executor.submit(task, wave))
+                while len(pending) > ahead():
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
