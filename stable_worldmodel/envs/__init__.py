@@ -20,6 +20,7 @@ class Entry(NamedTuple):
 
 
 REGISTRY: dict[str, Entry] = {}
+_MUJOCO = f"{__name__}.mujoco"
 _ROBOTICS = ("pointmaze", "antmaze", "fetch", "hand", "adroit", "franka")
 
 
@@ -77,3 +78,19 @@ def resolve(env_id: str) -> str:
 
 register("swm/PushT-v1", f"{__name__}.pusht:PushT", "Push a block onto a marker (pymunk)")
 register("swm/TwoRoom-v1", f"{__name__}.two_room:TwoRoom", "Cross a wall through its doors")
+register("swm/Reacher-v1", f"{_MUJOCO}.reacher:Reacher", "Bring a two-link arm into a goal pose (MuJoCo)")
+
+for _name in ("Hopper", "Walker2d", "HalfCheetah", "Swimmer"):
+    _id = f"{_name}-v5"
+    register(_id, f"{_MUJOCO}.gymnasium_tasks:Runner", "Gymnasium's MuJoCo task", task=_id)
+for _name in (
+    "Ant",
+    "Humanoid",
+    "HumanoidStandup",
+    "InvertedPendulum",
+    "InvertedDoublePendulum",
+    "Reacher",
+    "Pusher",
+):
+    _id = f"{_name}-v5"
+    register(_id, f"{_MUJOCO}.gymnasium_tasks:Task", "Gymnasium's MuJoCo task", task=_id)

@@ -130,8 +130,7 @@ class Simulator(BatchEnv):
     `sim_state`. A goal is a state too.
 
     Attributes:
-        state_sizes: the lengths that `options['state']` may have; the last is the full state, and a
-            shorter one is completed with zeros.
+        state_sizes: the lengths that `options['state']` may have; the last is the full state.
         has_goal: whether success means reaching a goal state.
     """
 
@@ -182,6 +181,10 @@ class Simulator(BatchEnv):
         """Which start/goal pairs an evaluation keeps."""
         return ~self.reached(start, goal, factors)
 
+    def complete(self, given: np.ndarray, factors: Factors, seeds: np.ndarray) -> np.ndarray:
+        """Full states from given ones of any length in `state_sizes`."""
+        return np.pad(given, [(0, 0), (0, self.state_sizes[-1] - given.shape[1])])
+
     def labels_for(self, option: str, state: np.ndarray) -> Factors:
         """The factors that a given `state` or `goal_state` overrides, so that their labels stay true."""
         return {}
@@ -212,6 +215,7 @@ class Simulator(BatchEnv):
         }
         variation.pin(pins)
         factors = variation.draw(seeds)
+        given = {name: self.complete(value, factors, seeds) for name, value in given.items()}
         state = given["state"] if "state" in given else self.initial(factors, seeds)
         goal = given.get("goal_state")
         if goal is None and self.has_goal:
@@ -232,9 +236,7 @@ class Simulator(BatchEnv):
         fits = given.ndim == 2 and len(given) in (1, count) and given.shape[1] in self.state_sizes
         if not fits or not np.isfinite(given).all():
             raise error
-        state = np.zeros((count, self.state_sizes[-1]))
-        state[:, : given.shape[1]] = given
-        return state
+        return np.broadcast_to(given, (count, given.shape[1]))
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
         before = self.state

@@ -1,0 +1,119 @@
+"""Gymnasium's MuJoCo v5 tasks. They take Gymnasium's own arguments, and start as it does for the same seed."""
+
+from typing import Any
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+
+from stable_worldmodel.envs import make_single
+from stable_worldmodel.envs.base import Arrays, Outcome
+from stable_worldmodel.envs.mujoco.env import MujocoEnv
+from stable_worldmodel.envs.mujoco.hosted import Hosted, Kept, Step
+from stable_worldmodel.envs.mujoco.quiet import quiet
+from stable_worldmodel.variation import Factors
+
+_ARM = ("agent.mass", "agent.damping", "agent.strength")
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "Swimmer-v5": {"curated": ("agent.mass", "agent.strength"), "without": ("background.color",)},
+    "Ant-v5": {"lagging": "xpos"},
+    "Humanoid-v5": {"lagging": "xipos"},
+    "InvertedPendulum-v5": {"camera": {"lookat": (0, 0, 0.25), "distance": 2.0, "elevation": -15}},
+    "InvertedDoublePendulum-v5": {"camera": {"lookat": (0, 0, 0.5), "distance": 3.0, "elevation": -15}},
+    "Reacher-v5": {
+        "camera": {"lookat": (0, 0, 0), "distance": 0.75, "elevation": -90},
+        "curated": _ARM,
+    },
+    "Pusher-v5": {
+        "camera": {"lookat": (0.25, -0.25, -0.2), "distance": 1.8, "azimuth": -90, "elevation": -55},
+        "curated": _ARM,
+    },
+}
+
+
+def _open(
+    owner: MujocoEnv, task: str, camera: Any, arguments: dict[str, Any]
+) -> tuple[Any, mujoco.MjSpec, Any]:
+    """Gymnasium's env, its model's source and the camera; gives `owner` the task's settings and spaces."""
+    if ours := sorted(
+        arguments.keys() & {"camera_id", "camera_name", "default_camera_config", "width", "height"}
+    ):
+        raise ValueError(f"Use `camera` and `image_shape` in place of {ours}.")
+    with quiet():
+        try:
+            env: Any = make_single(task, **arguments).unwrapped
+        except OSError as error:
+            raise ValueError(f"Cannot make {task}: {error}") from error
+        spec = mujoco.MjSpec.from_file(env.fullpath)
+    settings = _SETTINGS.get(task, {})
+    owner.curated, owner.without = settings.get("curated", owner.curated), settings.get("without", ())
+    hidden = 1 if task.startswith(("Hopper", "Walker", "HalfCheetah")) else 2
+    owner.unobserved = range(hidden * getattr(env, "_exclude_current_positions_from_observation", 0))
+    owner.single_action_space = env.action_space
+    return env, spec, settings.get("camera") if camera is None else camera
+
+
+class Runner(MujocoEnv):
+    """Hopper, Walker2d, HalfCheetah and Swimmer, whose rules read only qpos and qvel and so run on whole batches."""
+
+    image_shape = None
+    batch_size = 1024
+
+    def __init__(self, task: str, camera: Any = None, renderer: str = "warp", **arguments: Any) -> None:
+        self._env, spec, camera = _open(self, task, camera, arguments)
+        self._falls, self._gaussian = hasattr(self._env, "is_healthy"), task.startswith("HalfCheetah")
+        self.setup(spec, self._env.model, self._env.frame_skip, camera, renderer, {})
+        self.single_observation_space = self._env.observation_space
+
+    def initial(self, factors: Factors, seeds: np.ndarray) -> np.ndarray:
+        state, noise, (nq, nv) = (
+            self.rest(len(seeds)),
+            self._env._reset_noise_scale,
+            (self.model.nq, self.model.nv),
+        )
+        for row, seed in zip(state, seeds, strict=True):
+            rng = np.random.default_rng(seed)
+            row[:nq] += rng.uniform(-noise, noise, nq)
+            row[nq : nq + nv] = (
+                noise * rng.standard_normal(nv) if self._gaussian else rng.uniform(-noise, noise, nv)
+            )
+        return state
+
+    def observe(self, state: np.ndarray, factors: Factors) -> Arrays:
+        qvel = self.qvel(state).clip(-10, 10) if self._falls else self.qvel(state)
+        return {"observation": np.hstack([self.qpos(state)[:, len(self.unobserved) :], qvel])}
+
+    def score(self, before: np.ndarray, action: np.ndarray) -> Outcome:
+        env, state = self._env, self.state[:, : self.state_sizes[0]]
+        reward = env._forward_reward_weight * ((state[:, 0] - before[:, 0]) / env.dt)
+        fallen = np.zeros(len(state), bool)
+        if self._falls:
+            for name, values in (("z", state[:, 1:2]), ("angle", state[:, 2:3]), ("state", state[:, 2:])):
+                low, high = getattr(env, f"_healthy_{name}_range", (-np.inf, np.inf))
+                fallen |= ((values <= low) | (values >= high)).any(1)
+            reward += env._healthy_reward * ~fallen
+            fallen &= bool(env._terminate_when_unhealthy)
+        return Outcome(reward - env._ctrl_cost_weight * np.square(action).sum(1), fallen)
+
+
+class Task(Hosted):
+    """The other tasks, whose rules read contact forces and body poses, are stepped by Gymnasium's own code."""
+
+    image_shape = None
+    batch_size = 64
+
+    def __init__(self, task: str, camera: Any = None, renderer: str = "warp", **arguments: Any) -> None:
+        self._env, spec, camera = _open(self, task, camera, arguments)
+        lagging = _SETTINGS.get(task, {}).get("lagging")
+        kept = [Kept(self._env.data, lagging)] if lagging else []
+        self.host(spec, self._env.data, self._env.frame_skip, camera, renderer, {}, kept)
+        self.single_observation_space: gym.Space = self._env.observation_space
+
+    def begin(self, seed: int) -> np.ndarray:
+        return self._env.reset(seed=seed)[0]
+
+    def act(self, action: np.ndarray) -> Step:
+        return *self._env.step(action)[:3], False  # type: ignore[return-value]
+
+    def look(self) -> np.ndarray:
+        return self._env._get_obs()
