@@ -11,6 +11,7 @@ from stable_worldmodel.envs.base import Arrays, Outcome
 from stable_worldmodel.envs.mujoco.env import MujocoEnv
 from stable_worldmodel.envs.mujoco.hosted import Hosted, Kept, Step
 from stable_worldmodel.envs.mujoco.quiet import quiet
+from stable_worldmodel.policy import BasePolicy, Info, ScriptedPolicy
 from stable_worldmodel.variation import Factors
 
 _ARM = ("agent.mass", "agent.damping", "agent.strength")
@@ -94,6 +95,28 @@ class Runner(MujocoEnv):
             reward += env._healthy_reward * ~fallen
             fallen &= bool(env._terminate_when_unhealthy)
         return Outcome(reward - env._ctrl_cost_weight * np.square(action).sum(1), fallen)
+
+    def collection_policy(self) -> BasePolicy:
+        hopper = self._env.spec.name == "Hopper" and (self.model.nq, self.model.nu) == (6, 3)
+        return SwayPolicy() if hopper else super().collection_policy()
+
+
+class SwayPolicy(ScriptedPolicy):
+    """Balances Hopper through random postures. Under uniform actions it falls within some 20 steps.
+
+    Each episode draws how hard it pulls and how noisy it is, so that some stand to the end and some fall.
+    """
+
+    def get_action(self, info: Info) -> np.ndarray:
+        qpos, qvel = info["sim_state"][:, :6], info["sim_state"][:, 6:12]
+        fresh = self.rng.uniform((-0.5, -0.7, -0.4), (0, 0, 0.5), (3,))
+        if not info["step_idx"].any():
+            self._posture, self._style = fresh, self.rng.uniform((0.4, 0.3), (2, 0.9), (2,))
+        self._posture = np.where((self.rng.uniform() < 0.05)[:, None], fresh, self._posture)
+        pull, noise = self._style.T[..., None]
+        balance = np.column_stack([8 * qpos[:, 2] + 0.45 * qvel[:, 2], qvel[:, 0], 0.8 * qvel[:, 0]])
+        action = pull * (self._posture - qpos[:, 3:]) - 0.13 * qvel[:, 3:] - balance
+        return (action + noise * self.rng.normal(shape=(3,))).clip(-1, 1)
 
 
 class Task(Hosted):
