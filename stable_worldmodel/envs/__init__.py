@@ -1,6 +1,7 @@
 """The envs that a World can run, by id."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
@@ -32,8 +33,12 @@ def register(env_id: str, factory: str, about: str = "", **arguments: Any) -> No
 
 
 def make_batch(env_id: str, **arguments: Any) -> "BatchEnv":
-    """A registered batch env, or copies of any other Gymnasium env."""
+    """A registered batch env, the model in an MJCF file, or copies of any other Gymnasium env."""
     env_id = resolve(env_id)
+    if _is_mjcf(env_id):
+        return checks.call(
+            "argument of an MJCF env", import_module(_MUJOCO).MujocoEnv, {**arguments, "xml": env_id}
+        )
     if env_id not in REGISTRY:
         return import_module(f"{__name__}.gymnasium_batch").GymnasiumBatch(env_id, **arguments)
     entry = REGISTRY[env_id]
@@ -46,6 +51,8 @@ def make_batch(env_id: str, **arguments: Any) -> "BatchEnv":
 def make_single(env_id: str, **arguments: Any) -> gym.Env:
     """`gym.make`, with the extras' envs registered and errors that name their cause."""
     env_id = resolve(env_id)
+    if _is_mjcf(env_id):
+        return import_module(f"{__name__}.single").SingleEnv(env_id, **arguments)
     try:
         return gym.make(env_id, **arguments)
     except (TypeError, gym.error.Error) as error:
@@ -58,21 +65,30 @@ def with_factors(env: gym.Env) -> gym.Env:
     They reset it with `variation_values`, and use its `set_factors`, `push` and `bodies`, as a BatchEnv
     of one has them, where they exist.
     """
-    if not env.has_wrapper_attr("variation_space"):
-        raise ValueError(
-            f"{env.unwrapped} has no variation_space, so no factor for a dynamics shift to change."
-        )
-    return env
+    if env.has_wrapper_attr("variation_space"):
+        return env
+    if type(getattr(env.unwrapped, "data", None)).__name__ == "MjData":
+        return import_module(f"{_MUJOCO}.wrapper").MujocoFactors(env)
+    raise ValueError(f"{env.unwrapped} has no variation_space, so no factor for a dynamics shift to change.")
+
+
+def _is_mjcf(env_id: object) -> bool:
+    return isinstance(env_id, str | Path) and Path(env_id).suffix.casefold() in (".xml", ".mjcf")
 
 
 def resolve(env_id: str) -> str:
-    """The id as registered. Gymnasium's `module:id` form imports the module that registers it."""
+    """The id as registered, or an MJCF file's absolute path.
+
+    Gymnasium's `module:id` form imports the module that registers it.
+    """
+    if _is_mjcf(env_id):
+        return str(Path(env_id).expanduser().resolve())
     if isinstance(env_id, str) and ":" in env_id:
         module, name = env_id.split(":", 1)
         import_module(module)
         return f"{module}:{checks.choose('env', name, gym.registry)}"
     if str(env_id).casefold().startswith(_ROBOTICS):
-        checks.require("gymnasium_robotics", "robotics")
+        import_module(f"{_MUJOCO}.robotics").load_robotics()
     return checks.choose("env", env_id, dict.fromkeys([*REGISTRY, *gym.registry]))
 
 
@@ -94,3 +110,30 @@ for _name in (
 ):
     _id = f"{_name}-v5"
     register(_id, f"{_MUJOCO}.gymnasium_tasks:Task", "Gymnasium's MuJoCo task", task=_id)
+
+for _id in ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"):
+    _name, _version = _id.split("-")
+    register(
+        f"swm/{_name}Control-{_version}", f"{__name__}.classic:{_name}", f"Gymnasium's {_id}, with factors"
+    )
+for _name in "acrobot ball_in_cup cartpole cheetah finger hopper humanoid manipulator pendulum quadruped reacher walker".split():
+    _id = f"swm/{_name.title().replace('_', '')}DMControl-v0"
+    register(_id, f"{_MUJOCO}.dmc:DMControl", "DeepMind Control Suite (extra dmc)", domain=_name)
+for _name in ("FetchReach", "FetchPush", "FetchSlide", "FetchPickAndPlace"):
+    _fetch, _about = f"{_MUJOCO}.robotics:Fetch", "Fetch arm, {} (extra robotics)"
+    register(f"{_name}-v4", _fetch, _about.format("as Gymnasium-Robotics has it"), task=f"{_name}-v4")
+    for _kind, _how in {"": "sparse reward", "Dense": "dense reward", "Dict": "dict observation"}.items():
+        _task = f"{_name}{_kind.removesuffix('Dict')}-v4"
+        register(
+            f"swm/{_name}{_kind}-v3",
+            _fetch,
+            _about.format(_how),
+            task=_task,
+            flat=_kind != "Dict",
+            pixels=True,
+        )
+for _name in ("Open", "UMaze", "Medium", "Large"):
+    _id = f"PointMaze_{_name}-v3"
+    register(_id, f"{_MUJOCO}.robotics:PointMaze", "A ball in a maze (extra robotics)", task=_id)
+register("swm/OGBCube-v0", f"{_MUJOCO}.ogbench:Cube", "An arm moves a cube (extra ogbench)")
+register("swm/OGBScene-v0", f"{_MUJOCO}.ogbench:Scene", "Cube, buttons, drawer and window (extra ogbench)")

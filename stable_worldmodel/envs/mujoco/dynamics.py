@@ -8,7 +8,19 @@ import numpy as np
 from mujoco import mjtGeom, mjtJoint, mjtTrn
 
 from stable_worldmodel import spaces
-from stable_worldmodel.envs.mujoco.space import Effect, Fields, Parameters, assign, multiply, number, word
+from stable_worldmodel.envs.mujoco.space import (
+    Effect,
+    Fields,
+    ModelSpace,
+    Parameters,
+    assign,
+    multiply,
+    number,
+    word,
+)
+from stable_worldmodel.variation import Factors
+
+PHYSICAL = ("geometry", "physics")
 
 _INERTIAL = ("body_mass", "body_inertia")
 _ROUND = (int(mjtGeom.mjGEOM_SPHERE), int(mjtGeom.mjGEOM_CAPSULE), int(mjtGeom.mjGEOM_CYLINDER))
@@ -173,9 +185,12 @@ def _inertia_is_from_geoms(model: mujoco.MjModel, body: int) -> bool:
     return np.allclose(np.sort(inertia), np.sort(model.body_inertia[body]), rtol=1e-4, atol=0)
 
 
-def refit_inertia(fields: Fields) -> Fields:
-    """Give each resized body the inertia of its new shape. Its mass is a factor of its own, and stays."""
-    model = fields.model
+def physics_fields(space: ModelSpace, model: mujoco.MjModel, factors: Factors) -> Fields:
+    """The model's fields under each row's physics and geometry factors.
+
+    A resized body gets the inertia of its new shape. Its mass is a factor of its own, and stays.
+    """
+    fields = space.apply(Fields(model, len(next(iter(factors.values())))), factors, PHYSICAL)
     if "geom_size" in fields:
         rows, geoms = np.nonzero((fields["geom_size"] != model.geom_size).any(-1))
         for row, body in set(zip(rows, model.geom_bodyid[geoms], strict=True)):
@@ -206,5 +221,7 @@ class Tuner:
             setattr(owner, name.removeprefix("opt."), values[name] if name in values else pristine[name][0])
         self._touched = set(values)
         mujoco.mj_setConst(self._model, self._scratch)
+        welds = self._model.eq_type == int(mujoco.mjtEq.mjEQ_WELD)
+        self._model.eq_data[welds] = self._pristine.eq_data[welds]  # Fetch sets its own after compiling
         for name in ("extent", "center", "meansize"):  # a model may set these, which frame its pictures
             setattr(self._model.stat, name, getattr(self._pristine.stat, name))

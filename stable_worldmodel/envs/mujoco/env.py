@@ -15,10 +15,10 @@ from mujoco.batch import Batch, SimulationError
 
 from stable_worldmodel import checks, spaces
 from stable_worldmodel.envs.base import Arrays, Options, Outcome, Simulator
-from stable_worldmodel.envs.mujoco.dynamics import physics_factors, refit_inertia
-from stable_worldmodel.envs.mujoco.looks import appearance_factors
+from stable_worldmodel.envs.mujoco.dynamics import PHYSICAL, physics_factors, physics_fields
+from stable_worldmodel.envs.mujoco.looks import appearance_factors, sky_color
 from stable_worldmodel.envs.mujoco.opengl import OpenGL
-from stable_worldmodel.envs.mujoco.parts import find_parts
+from stable_worldmodel.envs.mujoco.parts import find_parts, pushable
 from stable_worldmodel.envs.mujoco.quiet import quiet
 from stable_worldmodel.envs.mujoco.raytracer import RayTracer
 from stable_worldmodel.envs.mujoco.space import Fields, ModelSpace
@@ -27,7 +27,6 @@ from stable_worldmodel.streams import Streams
 from stable_worldmodel.variation import Constraint, Factors, take
 
 RENDERERS: dict[str, Any] = {"warp": RayTracer, "opengl": OpenGL}
-PHYSICAL = ("geometry", "physics")
 FAILURES = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
 
 _STATE = ("qpos", "qvel", "act", "mocap_pos", "mocap_quat", "qacc_warmstart", "plugin_state", "plastic")
@@ -120,7 +119,7 @@ class MujocoEnv(Simulator):
         self.fps = 1 / (model.opt.timestep * self.frame_skip)
         self._renderer_class = RENDERERS[checks.choose("renderer", renderer, RENDERERS)]
         self.renderer, self._renderers = self._renderer_class.name, dict[tuple[int, int], Any]()
-        self.bodies = tuple(filter(None, (model.body(i).name for i in np.flatnonzero(model.body_weldid))))
+        self.bodies = pushable(model)
         self.forces: Arrays = {}
         self._batch: tuple[Factors, int, Batch] | None = None
         self._drawing = threading.Lock()
@@ -128,6 +127,7 @@ class MujocoEnv(Simulator):
         found = find_parts(model, parts)
         with quiet():
             self._stage = Stage(spec, model, camera)
+        self._sky = sky_color(self._stage.model)
         physics, parameters = physics_factors(model, found.body_groups())
         looks, constraints = appearance_factors(self._stage, found)
         own, rules = self.own_factors()
@@ -199,11 +199,6 @@ class MujocoEnv(Simulator):
     def push(self, body: str, force: np.ndarray) -> None:
         self.forces[checks.choose("body", body, self.bodies)] = force
 
-    def fields(self, factors: Factors) -> Fields:
-        """The model's fields under each row's physics and geometry factors."""
-        count = len(next(iter(factors.values())))
-        return refit_inertia(self.variation_space.apply(Fields(self.model, count), factors, PHYSICAL))
-
     def divergence(self, factors: Factors, row: int) -> Diverged:
         current = factors is getattr(self, "factors", None)
         return diverged(self.variation_space, factors, row, self.seeds[row] if current else f"of row {row}")
@@ -211,7 +206,7 @@ class MujocoEnv(Simulator):
     def _simulations(self, factors: Factors) -> Batch:
         # A Batch's threads do not survive a fork, hence the process id.
         if self._batch is None or self._batch[0] is not factors or self._batch[1] != os.getpid():
-            fields = self.fields(factors)
+            fields = physics_fields(self.variation_space, self.model, factors)
             count = len(fields.changed)
             alone = threading.current_thread() is threading.main_thread()
             threads = min(os.cpu_count() or 1, count // _ROWS_PER_THREAD) if alone else 1
@@ -291,10 +286,9 @@ class MujocoEnv(Simulator):
         edits = self.staged(state, space.apply(Fields(self.model, len(state)), factors, ["geometry"]))
         fields = space.apply(stage.poses(pose, edits), factors, ["appearance"])
         fields["light_xdir"][:, stage.headlight] = -fields["cam_xmat"][:, stage.camera, 2::3]
-        color = factors.get("background.color", np.zeros((len(state), 3)))
+        color = factors.get("background.color", self._sky)
         sky = np.rint(color * factors["light.intensity"][:, None]).clip(0, 255).astype(np.uint8)
-        own_sky = (sky == getattr(space.leaves.get("background.color"), "init_value", 0)).all(1)
-        return self._renderers[shape].draw(pose, fields, sky, own_sky)
+        return self._renderers[shape].draw(pose, fields, sky, (sky == self._sky).all(1))
 
     def close(self) -> None:
         self._batch = None

@@ -114,7 +114,8 @@ class SwayPolicy(ScriptedPolicy):
             self._posture, self._style = fresh, self.rng.uniform((0.4, 0.3), (2, 0.9), (2,))
         self._posture = np.where((self.rng.uniform() < 0.05)[:, None], fresh, self._posture)
         pull, noise = self._style.T[..., None]
-        balance = np.column_stack([8 * qpos[:, 2] + 0.45 * qvel[:, 2], qvel[:, 0], 0.8 * qvel[:, 0]])
+        tilt = qpos[:, 2] - 0.3 * self._posture[:, 0]
+        balance = np.column_stack([8 * tilt + 0.45 * qvel[:, 2], qvel[:, 0], 0.8 * qvel[:, 0]])
         action = pull * (self._posture - qpos[:, 3:]) - 0.13 * qvel[:, 3:] - balance
         return (action + noise * self.rng.normal(shape=(3,))).clip(-1, 1)
 
@@ -129,7 +130,7 @@ class Task(Hosted):
         self._env, spec, camera = _open(self, task, camera, arguments)
         lagging = _SETTINGS.get(task, {}).get("lagging")
         kept = [Kept(self._env.data, lagging)] if lagging else []
-        self.host(spec, self._env.data, self._env.frame_skip, camera, renderer, {}, kept)
+        self.host(spec, self._env.model, self._env.data, self._env.frame_skip, camera, renderer, {}, kept)
         self.single_observation_space: gym.Space = self._env.observation_space
 
     def begin(self, seed: int) -> np.ndarray:

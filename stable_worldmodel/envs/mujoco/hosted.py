@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 
 from stable_worldmodel.envs.base import Arrays, Outcome
-from stable_worldmodel.envs.mujoco.dynamics import Tuner
+from stable_worldmodel.envs.mujoco.dynamics import Tuner, physics_fields
 from stable_worldmodel.envs.mujoco.env import FAILURES, MujocoEnv, diverged
 from stable_worldmodel.envs.mujoco.space import Fields
 from stable_worldmodel.variation import Factors
@@ -60,6 +60,7 @@ class Hosted(MujocoEnv):
     def host(
         self,
         spec: mujoco.MjSpec,
+        model: mujoco.MjModel,
         data: mujoco.MjData,
         frame_skip: int,
         camera: Any,
@@ -67,15 +68,15 @@ class Hosted(MujocoEnv):
         parts: Mapping[str, Any],
         kept: Sequence[Kept] = (),
     ) -> None:
-        """Call this from `__init__`, with the MjData that the library steps."""
-        self._data, self._live = data, data.model
+        """Call this from `__init__`, with the model and data that the library steps."""
+        self._data, self._live = data, model
         observation = self.begin(0)
         self.setup(spec, copy.copy(self._live), frame_skip, camera, renderer, parts)
         self._tuner, self._tuned = (
             Tuner(self._live, self.model),
             (dict[str, np.ndarray](), Fields(self.model, 0)),
         )
-        self._kept = {f"kept.{i}": item for i, item in enumerate(kept)}
+        self._kept = {item.name: item for item in kept}
         self._fresh = [(item, item.read()) for item in kept]
         self._observed = {key: np.size(value) for key, value in flatten(observation).items()}
         sizes = {name: item.read().size for name, item in self._kept.items()}
@@ -91,7 +92,7 @@ class Hosted(MujocoEnv):
 
     def _prepare(self, factors: Factors, row: int) -> None:
         if self._tuned[0] is not factors:
-            self._tuned = factors, self.fields(factors)
+            self._tuned = factors, physics_fields(self.variation_space, self.model, factors)
         self._tuner.tune(self._tuned[1], row)
         self._data.warning.number[:] = 0
         self._data.xfrc_applied[:] = 0

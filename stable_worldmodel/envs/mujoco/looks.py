@@ -25,9 +25,11 @@ def appearance_factors(stage: Stage, parts: Parts) -> tuple[dict[str, spaces.Fac
         geoms = np.flatnonzero(owners == part)
         largest = geoms[model.geom_rbound[geoms].argmax()]
         texture = model.mat_texid[model.geom_matid[largest], _RGB] if model.geom_matid[largest] >= 0 else -1
-        color = np.rint(stage.colors()[largest, :3].clip(0, 1) * _mean_color(model, texture))
+        tint = stage.colors()[largest, :3] * _mean_color(model, texture)
+        exposure = stage.exposure(upwards=part == "floor")
+        color = np.rint(tint * exposure).clip(0, 255)
         material = model.mat(f"{OWN}checker").id if part == "floor" and texture >= 0 else -1
-        paint = _paint(geoms, stage.colors()[geoms, 3], material)
+        paint = _paint(geoms, stage.colors()[geoms, 3], material, exposure)
         leaves[f"{part}.color"] = spaces.RGBBox(init_value=color, apply=paint)
         if part == "floor":
             leaves["floor.texture"] = spaces.Discrete(
@@ -35,12 +37,10 @@ def appearance_factors(stage: Stage, parts: Parts) -> tuple[dict[str, spaces.Fac
                 0,
                 limits=(0, len(PATTERNS) + 1),
                 kind="appearance",
-                apply=_texture(model, geoms, color),
+                apply=_texture(model, geoms, tint),
             )
-    fronts = [key for key in leaves if not key.startswith("floor.")]
-    skies = np.flatnonzero(model.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX))
-    sky = np.rint(_mean_color(model, skies[0])) if len(skies) else (0, 0, 0)
-    leaves["background.color"] = spaces.RGBBox(init_value=sky)
+    fronts = [key for key in leaves if not key.startswith(("floor.", "background."))]
+    leaves.setdefault("background.color", spaces.RGBBox(init_value=sky_color(model)))
     colors = [key for key in leaves if key.endswith(".color")]
     constraints = [
         constraint
@@ -61,6 +61,11 @@ def appearance_factors(stage: Stage, parts: Parts) -> tuple[dict[str, spaces.Fac
     return leaves, constraints
 
 
+def sky_color(model: mujoco.MjModel) -> np.ndarray:
+    skies = np.flatnonzero(model.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX))
+    return np.rint(_mean_color(model, skies[0])) if len(skies) else np.zeros(3)
+
+
 def _mean_color(model: mujoco.MjModel, texture: int) -> np.ndarray:
     """From 0 to 255; white where there is no texture."""
     if texture < 0:
@@ -70,10 +75,12 @@ def _mean_color(model: mujoco.MjModel, texture: int) -> np.ndarray:
     return model.tex_data[start : start + size].reshape(-1, channels)[::7, :3].mean(0) * np.ones(3)
 
 
-def _paint(geoms: np.ndarray, alpha: np.ndarray, material: int) -> Effect:
+def _paint(geoms: np.ndarray, alpha: np.ndarray, material: int, exposure: np.ndarray) -> Effect:
+    """Scenes are lit from half to twice full strength, so paint is chosen to look like its label when lit."""
+
     def apply(fields: Fields, rows: np.ndarray, colors: np.ndarray) -> None:
         # mujoco-warp rounds down, so a fully lit surface would otherwise fall one short of its label.
-        fields["geom_rgba"][rows[:, None], geoms, :3] = (colors[:, None] + 0.25) / 255
+        fields["geom_rgba"][rows[:, None], geoms, :3] = (colors[:, None] + 0.25) / 255 / exposure
         fields["geom_rgba"][rows[:, None], geoms, 3] = alpha
         fields["geom_matid"][rows[:, None], geoms] = material
 

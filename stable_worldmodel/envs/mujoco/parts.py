@@ -63,3 +63,8 @@ def find_parts(model: mujoco.MjModel, named: Mapping[str, str | Sequence[str]]) 
     if (floor := floor_of(model)) is not None:
         geoms[floor] = "floor"
     return Parts(bodies, overruled(geoms, "geom"), overruled(bodies[model.site_bodyid], "site"))
+
+
+def pushable(model: mujoco.MjModel) -> tuple[str, ...]:
+    """The named bodies that a force can move."""
+    return tuple(filter(None, (model.body(i).name for i in np.flatnonzero(model.body_treeid >= 0))))

@@ -85,6 +85,14 @@ class Stage:
         colors[inherits] = model.mat_rgba[model.geom_matid[inherits]]
         return colors
 
+    def exposure(self, upwards: bool) -> np.ndarray:
+        """How strongly each channel is lit on a surface that faces up, or else faces the camera."""
+        model, backward = self.model, self.data.cam_xmat[self.camera, 2::3]
+        towards = -self.data.light_xdir
+        towards[self.headlight] = backward
+        facing = (towards @ ((0, 0, 1) if upwards else backward)).clip(0)
+        return (model.light_active @ (model.light_ambient + facing[:, None] * model.light_diffuse)).clip(0.5)
+
     def _translate(self, edits: Mapping[str, np.ndarray], count: int) -> Fields:
         fields = Fields(self.model, count)
         for name in (name for name in _SHOWN if name in edits):
