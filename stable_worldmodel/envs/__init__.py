@@ -65,11 +65,23 @@ def with_factors(env: gym.Env) -> gym.Env:
     They reset it with `variation_values`, and use its `set_factors`, `push` and `bodies`, as a BatchEnv
     of one has them, where they exist.
     """
-    if env.has_wrapper_attr("variation_space"):
-        return env
-    if type(getattr(env.unwrapped, "data", None)).__name__ == "MjData":
+    env = with_mujoco_factors(env)
+    if not env.has_wrapper_attr("variation_space"):
+        raise ValueError(
+            f"{env.unwrapped} has no variation_space, so no factor for a dynamics shift to change."
+        )
+    return env
+
+
+def with_mujoco_factors(env: gym.Env) -> gym.Env:
+    """`env`, with factors derived from its model if it steps one with MuJoCo and declares none."""
+    try:
+        steps_mujoco = type(getattr(env.unwrapped, "data", None)).__name__ == "MjData"
+    except ValueError:  # it builds its model at reset
+        steps_mujoco = False
+    if steps_mujoco and not env.has_wrapper_attr("variation_space"):
         return import_module(f"{_MUJOCO}.wrapper").MujocoFactors(env)
-    raise ValueError(f"{env.unwrapped} has no variation_space, so no factor for a dynamics shift to change.")
+    return env
 
 
 def _is_mjcf(env_id: object) -> bool:

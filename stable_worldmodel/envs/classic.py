@@ -13,6 +13,8 @@ from stable_worldmodel.spaces import Box, Dict, RGBBox
 from stable_worldmodel.streams import Streams
 from stable_worldmodel.variation import Factors, contrast
 
+_LENGTHS = ("length", "l", "link_length_1", "link_length_2")
+
 
 def _wrapped(angle: np.ndarray) -> np.ndarray:
     return (angle + np.pi) % (2 * np.pi) - np.pi
@@ -45,7 +47,15 @@ class _Classic(Simulator):
 
     def __init__(self) -> None:
         leaves: dict[str, Box] = {
-            f"physics.{name}": Box(low, high, (1,), default, np.float64, limits=(low / 4, 2 * high))
+            f"physics.{name}": Box(
+                low,
+                high,
+                (1,),
+                default,
+                np.float64,
+                limits=(low / 4, 2 * high),
+                kind="geometry" if name in _LENGTHS else "physics",
+            )
             for name, (low, high, default) in self.physics.items()
         }
         back, *fronts = keys = [f"visuals.{name}" for name in self.colors]

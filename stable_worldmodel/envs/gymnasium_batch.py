@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel.envs import make_single
+from stable_worldmodel.envs import make_single, with_mujoco_factors
 from stable_worldmodel.envs.base import Arrays, BatchEnv, Options, Outcome
 from stable_worldmodel.episode import factors_of
 from stable_worldmodel.variation import Factors, take, with_pins
@@ -34,6 +34,7 @@ class GymnasiumBatch(BatchEnv):
                 f"{env_id} has actions in {first.action_space}; a World takes arrays and integers."
             )
         self.variation_space = first.get_wrapper_attr("variation_space")
+        self.bodies = first.get_wrapper_attr("bodies") if first.has_wrapper_attr("push") else ()
         self._observed = flatten(first.observation_space)
 
         # An env may report success only once it has stepped, and an info's keys must not change.
@@ -63,7 +64,7 @@ class GymnasiumBatch(BatchEnv):
         }
 
     def _make(self) -> gym.Env:
-        return MegaWrapper(make_single(self._env_id, **self._arguments))
+        return MegaWrapper(with_mujoco_factors(make_single(self._env_id, **self._arguments)))
 
     def reset(self, seeds: np.ndarray, options: Options = None, pins: Factors | None = None) -> None:
         self.envs += [self._make() for _ in range(len(seeds) - len(self.envs))]
@@ -94,8 +95,14 @@ class GymnasiumBatch(BatchEnv):
 
     def set_factors(self, changes: Factors) -> None:
         super().set_factors(changes)
-        for row in range(len(self._infos)):
-            self.envs[row].get_wrapper_attr("variation_space").show(changes, row)
+        for row, env in enumerate(self.envs[: len(self._infos)]):
+            env.get_wrapper_attr("variation_space").show(changes, row)
+            if env.has_wrapper_attr("set_factors"):
+                env.get_wrapper_attr("set_factors")(take(changes, [row]))
+
+    def push(self, body: str, force: np.ndarray) -> None:
+        for env, each in zip(self.envs, force, strict=False):
+            env.get_wrapper_attr("push")(body, each[None])
 
     def observation(self) -> Arrays:
         return {

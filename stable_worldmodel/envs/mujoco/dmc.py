@@ -32,13 +32,13 @@ _DOMAINS = {
     "ball_in_cup": _Domain("catch", idle=("floor.friction",)),
     "cartpole": _Domain("swingup"),
     "cheetah": _Domain("run", (0,)),
-    "finger": _Domain("turn_hard", moved=("site", "target", ("pos",)), idle=("floor.friction", "gravity.*")),
+    "finger": _Domain("turn_hard", moved=("site", "target", ("pos",)), idle=("floor.friction",)),
     "hopper": _Domain("hop", (0,)),
     "humanoid": _Domain("walk", (0, 1), idle=(_SKY,)),
     "manipulator": _Domain("bring_ball", moved=("body", "target_ball", ("pos", "quat"))),
     "pendulum": _Domain("swingup"),
     "quadruped": _Domain("walk", (0, 1, 2), camera=2),
-    "reacher": _Domain("hard", moved=("geom", "target", ("pos",)), idle=("gravity.z", _SKY)),
+    "reacher": _Domain("hard", moved=("geom", "target", ("pos",)), idle=("geom.target.size", _SKY)),
     "walker": _Domain("walk", (1,)),
 }
 

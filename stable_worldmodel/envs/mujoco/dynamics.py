@@ -1,6 +1,5 @@
 """The physics and geometry factors of any MuJoCo model, named after its bodies, geoms, joints and actuators."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import mujoco
@@ -22,6 +21,17 @@ from stable_worldmodel.variation import Factors
 
 PHYSICAL = ("geometry", "physics")
 
+_PARAMETERS = (
+    "gravity",
+    "wind",
+    "body_mass",
+    "body_pos_xyz",
+    "geom_friction",
+    "geom_size",
+    "dof_damping",
+    "dof_frictionloss",
+    "actuator_gear",
+)
 _INERTIAL = ("body_mass", "body_inertia")
 _ROUND = (int(mjtGeom.mjGEOM_SPHERE), int(mjtGeom.mjGEOM_CAPSULE), int(mjtGeom.mjGEOM_CYLINDER))
 _SOLID = (*_ROUND, int(mjtGeom.mjGEOM_ELLIPSOID), int(mjtGeom.mjGEOM_BOX))
@@ -39,7 +49,7 @@ def physics_factors(
 ) -> tuple[dict[str, spaces.Factor], Parameters]:
     """Factors in the model's own units for each entity, then multipliers for each part (a set of bodies)."""
     leaves: dict[str, spaces.Factor] = {}
-    parameters: Parameters = defaultdict(list)
+    parameters: Parameters = {param: [] for param in _PARAMETERS}
     taken: dict[str, int] = {}
 
     def add(param: str, entities: Iterable[int], name: str, key: str, leaf: spaces.Factor) -> None:
@@ -52,11 +62,12 @@ def physics_factors(
     def positive(value: float, apply: Effect, lowest: float = 0.0, spread: float = 0.2) -> spaces.Box:
         return number(value, spread * value or 0.1, (lowest * value, 1000 * (value or 1)), apply)
 
-    for i, axis in enumerate("xyz"):
-        gravity, wind = model.opt.gravity[i], model.opt.wind[i]
-        leaf = number(gravity, max(0.2 * abs(gravity), 1), (-1000, 1000), assign("opt.gravity", i))
-        add("gravity", [i], axis, f"gravity.{axis}", leaf)
-        add("wind", [i], axis, f"wind.{axis}", number(wind, 3, (-1000, 1000), _wind(i)))
+    for i in _free_axes(model):
+        axis, gravity = "xyz"[i], model.opt.gravity[i]
+        add("wind", [i], axis, f"wind.{axis}", number(model.opt.wind[i], 3, (-1000, 1000), _wind(i)))
+        if not model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_GRAVITY:
+            leaf = number(gravity, max(0.2 * abs(gravity), 1), (-1000, 1000), assign("opt.gravity", i))
+            add("gravity", [i], axis, f"gravity.{axis}", leaf)
 
     for i in np.flatnonzero(model.body_weldid):
         body = model.body(i)
@@ -120,6 +131,17 @@ def physics_factors(
         forces = multiply(["actuator_gainprm", "actuator_biasprm"], linear, slice(3))
         leaves["agent.strength"] = positive(1.0, forces)
     return leaves, parameters
+
+
+def _free_axes(model: mujoco.MjModel) -> np.ndarray:
+    """The world's axes along which some mass can move, judged at a pose in which no link lines up with them."""
+    data, jacobians = mujoco.MjData(model), np.zeros((model.nbody, 3, model.nv))
+    mujoco.mj_integratePos(model, data.qpos, np.ones(model.nv), 0.3)
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    for body, jacobian in enumerate(jacobians):
+        mujoco.mj_jacBodyCom(model, data, jacobian, None, body)
+    return np.flatnonzero(np.abs(jacobians).max((0, 2)) > 1e-9)
 
 
 def _wind(axis: int) -> Effect:

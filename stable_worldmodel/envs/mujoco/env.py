@@ -23,6 +23,7 @@ from stable_worldmodel.envs.mujoco.quiet import quiet
 from stable_worldmodel.envs.mujoco.raytracer import RayTracer
 from stable_worldmodel.envs.mujoco.space import Fields, ModelSpace
 from stable_worldmodel.envs.mujoco.stage import Stage
+from stable_worldmodel.progress import cores
 from stable_worldmodel.streams import Streams
 from stable_worldmodel.variation import Constraint, Factors, take
 
@@ -209,7 +210,7 @@ class MujocoEnv(Simulator):
             fields = physics_fields(self.variation_space, self.model, factors)
             count = len(fields.changed)
             alone = threading.current_thread() is threading.main_thread()
-            threads = min(os.cpu_count() or 1, count // _ROWS_PER_THREAD) if alone else 1
+            threads = min(cores(), count // _ROWS_PER_THREAD) if alone else 1
             batch = Batch(self.model, count, max(threads, 1))
             for name, values in fields.items():
                 batch.expand(name)[:] = values

@@ -6,6 +6,7 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 
+from stable_worldmodel import checks
 from stable_worldmodel.envs import make_single
 from stable_worldmodel.envs.base import Arrays, Outcome
 from stable_worldmodel.envs.mujoco.env import MujocoEnv
@@ -24,6 +25,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "Reacher-v5": {
         "camera": {"lookat": (0, 0, 0), "distance": 0.75, "elevation": -90},
         "curated": _ARM,
+        "without": ("background.color",),
     },
     "Pusher-v5": {
         "camera": {"lookat": (0.25, -0.25, -0.2), "distance": 1.8, "azimuth": -90, "elevation": -55},
@@ -40,6 +42,7 @@ def _open(
         arguments.keys() & {"camera_id", "camera_name", "default_camera_config", "width", "height"}
     ):
         raise ValueError(f"Use `camera` and `image_shape` in place of {ours}.")
+    checks.whole("frame_skip", arguments.get("frame_skip", 1), 1)
     with quiet():
         try:
             env: Any = make_single(task, **arguments).unwrapped

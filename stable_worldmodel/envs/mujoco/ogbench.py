@@ -1,5 +1,6 @@
 """The cube and scene manipulation tasks of OGBench (Park et al., 2025), with its data-collection starts."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import mujoco
@@ -26,6 +27,7 @@ class Cube(Hosted):
 
     has_success = True
     curated = ("agent.mass", "agent.strength", "cube.mass", "gravity.z")
+    without: Sequence[str] = ("background.color",)
     task = "cube-single-v0"
 
     def __init__(self, camera: Any = "front_pixels", renderer: str = "warp") -> None:
@@ -71,7 +73,7 @@ class Scene(Cube):
 
     task = "scene-v0"
     # The locks set these dampings, and show in the colours of the buttons and handles.
-    without = ("joint.*_slide.damping", "button*.color", "drawer*.color", "window*.color")
+    without = (*Cube.without, "joint.*_slide.damping", "button*.color", "drawer*.color", "window*.color")
 
     @property
     def target(self) -> int:

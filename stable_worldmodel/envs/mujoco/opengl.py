@@ -79,6 +79,7 @@ class OpenGL:
                 setattr(model if hasattr(model, name) else data, name, values[row])
             everything = mujoco.mjtCatBit.mjCAT_ALL
             mujoco.mjv_updateScene(model, data, self._options, None, self._camera, everything, self._scene)
+            self._scene.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = own_sky[row]
             mujoco.mjr_render(view, self._scene, self._context)
             mujoco.mjr_readPixels(frame, None if own_sky[row] else depth, view, self._context)
             if not own_sky[row]:

@@ -3,6 +3,7 @@
 import copy
 import os
 import threading
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -55,49 +56,54 @@ class RayTracer:
         model.stat.extent = 100.0 ** np.round(np.log10(stage.distance) / 2)
         model.vis.map.znear, model.vis.map.zfar = 0.01, 1000
         # Nothing is simulated here, and mujoco-warp refuses the options that it cannot simulate.
-        model.opt.enableflags = model.opt.disableflags = model.opt.noslip_iterations = 0
+        mujoco.mj_defaultOption(model.opt)
+        self._source, self._camera, self._contexts = model, stage.camera, dict[bool, Any]()
         with _LOADING:
             self._warp = warp = _library()
             with quiet():
                 self._model = warp.put_model(model, batch_sizes=dict.fromkeys(_MODEL, size))
                 self._data = warp.make_data(model, nworld=size, nconmax=1, njmax=1)
-            self._context = warp.create_render_context(
-                model,
-                size,
-                cam_res=shape[::-1],
-                cam_active=[stage.camera],
-                render_rgb=True,
-                render_depth=False,
-                render_seg=False,
-                use_shadows=bool(model.light_castshadow.any()),
-                use_precomputed_rays=False,
-                enable_specular=False,
-                background_color=(0, 0, 0, 0),
-            )
-            self._launch(1)
 
-    def _launch(self, count: int) -> np.ndarray:
-        """(count, height, width) of 0xAARRGGBB."""
+    def _launch(self, count: int, zoomed: bool) -> np.ndarray:
+        """(count, height, width) of 0xAARRGGBB, which is 0 where a ray meets nothing."""
         self._data.nworld = count
-        self._warp.refit_bvh(self._model, self._data, self._context)
-        self._warp.render(self._model, self._data, self._context)
-        return self._context.rgb_data.numpy()[:count].reshape(count, *self._shape)
+        with nullcontext() if zoomed in self._contexts else _LOADING:
+            if zoomed not in self._contexts:
+                self._contexts[zoomed] = self._warp.create_render_context(
+                    self._source,
+                    self._size,
+                    cam_res=self._shape[::-1],
+                    cam_active=[self._camera],
+                    render_rgb=True,
+                    render_depth=False,
+                    render_seg=False,
+                    use_shadows=bool(self._source.light_castshadow.any()),
+                    use_precomputed_rays=not zoomed,  # up to twice as fast, but for one field of view
+                    enable_specular=False,
+                    background_color=(0, 0, 0, 0),
+                )
+            context = self._contexts[zoomed]
+            self._warp.refit_bvh(self._model, self._data, context)
+            self._warp.render(self._model, self._data, context)
+        return context.rgb_data.numpy()[:count].reshape(count, *self._shape)
 
     def draw(self, state: Any, fields: Fields, sky: np.ndarray, own_sky: np.ndarray) -> np.ndarray:
         frames = np.empty((len(sky), *self._shape, 3), np.uint8)
         packed_sky = sky.astype(np.uint32) @ np.array([1 << 16, 1 << 8, 1], np.uint32)
-        for first in range(0, len(frames), self._size):
-            rows = slice(first, first + self._size)
-            count = len(frames[rows])
-            for owner, names in ((self._model, _MODEL), (self._data, _DATA)):
-                for name in names:
-                    if (values := fields[name][rows]).size:
-                        getattr(owner, name)[:count].assign(values)
-            pixels = self._launch(count)
-            pixels = np.where(pixels == 0, packed_sky[rows, None, None], pixels)
-            for channel in range(3):
-                frames[rows, ..., channel] = pixels >> (16 - 8 * channel)
+        other_view = (fields["cam_fovy"] != self._source.cam_fovy).any(1)
+        for zoomed in (False, True):
+            waiting = np.flatnonzero(other_view == zoomed)
+            for first in range(0, len(waiting), self._size):
+                rows = waiting[first : first + self._size]
+                for owner, names in ((self._model, _MODEL), (self._data, _DATA)):
+                    for name in names:
+                        if (values := fields[name][rows]).size:
+                            getattr(owner, name)[: len(rows)].assign(values)
+                pixels = self._launch(len(rows), zoomed)
+                pixels = np.where(pixels == 0, packed_sky[rows, None, None], pixels)
+                for channel in range(3):
+                    frames[rows, ..., channel] = pixels >> (16 - 8 * channel)
         return frames
 
     def close(self) -> None:
-        """Warp frees its arrays with this object."""
+        self._contexts.clear()

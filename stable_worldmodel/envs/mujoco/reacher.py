@@ -37,8 +37,7 @@ class Reacher(MujocoEnv):
     has_goal = has_success = True
     curated = ("agent.mass", "agent.damping", "agent.strength")
     looks = ("light.intensity",)
-    # The links keep their length, which success is judged by, and gravity is across their plane.
-    without = ("body.*.pos", "gravity.z", "wind.z")
+    without = ("body.*.pos",)  # success is judged by the links' length
 
     def __init__(self, renderer: str = "warp") -> None:
         super().__init__(Path(__file__).with_suffix(".xml"), renderer=renderer, parts={"finger": "finger"})

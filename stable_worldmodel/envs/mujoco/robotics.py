@@ -103,7 +103,7 @@ class PointMaze(_GoalTask):
     """A ball in a maze, seen from above."""
 
     curated = ("agent.mass", "agent.damping", "agent.strength")
-    without = ("gravity.z",)
+    without = ("background.color",)
 
     def __init__(self, task: str, camera: Any = None, renderer: str = "warp", **arguments: Any) -> None:
         if arguments.get("reset_target"):

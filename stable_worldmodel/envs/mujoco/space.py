@@ -104,10 +104,12 @@ class ModelSpace(spaces.Dict):
                 raise checks.unknown("parameter", param, self._parameters)
             return self.select(param)
         entities = self._parameters[name]
+        if not entities:
+            raise ValueError(f"No {name} could affect this model, so it has no such factor.")
         if index is None:
             index = "z" if name == "gravity" else 0
         keys = [key for entity, label, key in entities if index in (entity, label, "all")]
         if not keys:
             allowed = dict.fromkeys(label for _, label, _ in entities)
-            raise checks.unknown(f"index of {name}", index, [*allowed, "all"] if allowed else [])
+            raise checks.unknown(f"index of {name}", index, [*allowed, "all"])
         return list(dict.fromkeys(keys))
