@@ -84,14 +84,18 @@ def require(module: str, extra: str) -> ModuleType:
         ) from error
 
 
+def parameters(function: Callable[..., Any]) -> list[str]:
+    found = inspect.signature(function).parameters.values()
+    return [p.name for p in found if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+
+
 def call(what: str, function: Callable[..., T], arguments: object) -> T:
     """`function(**arguments)`, with unknown and missing arguments as ValueErrors that name them."""
-    parameters = inspect.signature(function).parameters.values()
-    names = [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-    if any(p.kind is p.VAR_KEYWORD for p in parameters) and isinstance(arguments, Mapping):
+    declared, names = inspect.signature(function).parameters.values(), parameters(function)
+    if any(p.kind is p.VAR_KEYWORD for p in declared) and isinstance(arguments, Mapping):
         names += [name for name in arguments if name not in names]
     given = entries(what, arguments, names)
-    for p in parameters:
+    for p in declared:
         if p.default is p.empty and p.name in names and p.name not in given:
             raise ValueError(f"The {what} {p.name!r} is required.")
     return function(**given)

@@ -17,11 +17,13 @@ class BasePolicy:
 
     Attributes:
         reads_pixels: False lets a rollout draw its frames afterwards, which is faster.
+        looks_every: the policy reads pixels only at multiples of this many steps; between, they may be stale.
         portable: True promises that the policy takes any batch size, that a copy of it acts the same, and
             that an episode's actions depend on that episode alone. Collection then runs on all cores.
     """
 
     reads_pixels = True
+    looks_every = 1
     portable = False
 
     def set_env(self, env: Any) -> None:

@@ -106,7 +106,8 @@ class Variation:
         self.constraints += space.all_constraints()
 
     def pin(self, values: Factors) -> None:
-        """Pin further factors, to one value or one per episode."""
+        """Pin further factors, to one value per episode. With all of them, the scene is taken as it is."""
+        self._given_whole = values.keys() >= self.space.leaves.keys()
         self.pinned |= values
         drawn = self.ranges.keys() - self.pinned.keys()
         self.ranges = {key: self.ranges[key] for key in self.space.leaves if key in drawn}
@@ -156,6 +157,8 @@ class Variation:
         moves only if they make it invalid.
         """
         factors = self.space.defaults(len(seeds))
+        if self._given_whole:
+            return {key: self.pinned[key].astype(values.dtype) for key, values in factors.items()}
         plain = {key: self.space.leaves[key].range for key in self.always}
         for key, bounds in plain.items():
             factors[key] = self._sample(key, bounds, seeds, 0)

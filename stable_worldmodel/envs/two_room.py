@@ -187,6 +187,11 @@ class TwoRoom(Simulator):
     def reached(self, state: np.ndarray, goal: np.ndarray, factors: Factors) -> np.ndarray:
         return ((state - goal) ** 2).sum(1) < SUCCESS_DISTANCE**2
 
+    @staticmethod
+    def pairs_across_wall(start: np.ndarray, goal: np.ndarray, factors: Factors) -> np.ndarray:
+        """What a suite's `pairs: across_wall` keeps."""
+        return (_wall_frame(start, factors)[:, 0] < CENTRE) != (_wall_frame(goal, factors)[:, 0] < CENTRE)
+
     def score(self, before: np.ndarray, action: np.ndarray) -> Outcome:
         assert self.goal is not None
         success = self.reached(self.state, self.goal, self.factors)

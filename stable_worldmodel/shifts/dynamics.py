@@ -157,7 +157,7 @@ class Push(Shift):
             self.choose("direction", ("random_xy", "random_x"))
         elif np.shape(self.direction) != (3,) or not any(
             [checks.number("direction", x) for x in self.direction]
-        ):  # noqa: C419
+        ):
             raise ValueError(f"A push's direction is three numbers, not all zero; got {self.direction!r}.")
 
     def start(self, space: Any, rng: Streams) -> Perturbation:

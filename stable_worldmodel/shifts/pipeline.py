@@ -139,6 +139,10 @@ class Pipeline:
         self._nominal = self._host.factors if self._host else {}
         return self._factors()
 
+    def unshifted(self) -> Factors:
+        """The episodes' own values of the factors that dynamics shifts change."""
+        return {key: self._nominal[key] for key in self._factors()}
+
     def _factors(self) -> Factors:
         changes: Factors = {}
         for stage in self.stages["factors"]:

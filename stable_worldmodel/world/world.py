@@ -11,16 +11,15 @@ import numpy as np
 from stable_worldmodel import checks
 from stable_worldmodel.envs import make_batch, resolve
 from stable_worldmodel.envs.base import Arrays, Options, Simulator
-from stable_worldmodel.episode import CLEAN, Episodes, LazyColumn, factors_of, padding
+from stable_worldmodel.episode import ACTIONS, CLEAN, Episodes, LazyColumn, factors_of, padding
 from stable_worldmodel.policy import BasePolicy, Info, as_policy
 from stable_worldmodel.shifts import Pipeline
 from stable_worldmodel.shifts.base import is_image
 from stable_worldmodel.streams import SeedCounter, episode_seeds
-from stable_worldmodel.variation import take
+from stable_worldmodel.variation import Factors, take
 from stable_worldmodel.wrapper.default import as_actions, flatten, labels
 
 MAX_ENVS, MAX_STEPS, MAX_EPISODES = 100_000, 1_000_000, 100_000_000
-_ACTIONS = ("action", "executed_action")
 
 
 class World:
@@ -57,15 +56,20 @@ class World:
         )
         self.image_shape = None if shape is None else checks.image_shape(shape)
 
+        self.infos: Arrays = {}
+        self._seeds = SeedCounter()
+        self.set_shifts(shifts)
+        self.set_policy(self.envs.collection_policy())
+
+    def set_shifts(self, shifts: Any) -> None:
+        """Replace the shifts. The next call must be a reset."""
         observed = flatten(self.envs.single_observation_space)
         if self.image_shape:
             names = ["pixels", "goal"] if getattr(self.envs, "has_goal", False) else ["pixels"]
             observed |= {name: gym.spaces.Box(0, 255, (*self.image_shape, 3), np.uint8) for name in names}
         self.pipeline = Pipeline(shifts, observed, self.envs.single_action_space, self.envs)
         self.single_observation_space = gym.spaces.Dict(list(self.pipeline.widen(observed).items()))
-        self.infos: Arrays = {}
-        self._seeds, self._running = SeedCounter(), False
-        self.set_policy(self.envs.collection_policy())
+        self._running = False
 
     def set_policy(self, policy: BasePolicy | Callable[[Info], np.ndarray]) -> None:
         """Replace the env's scripted collection policy."""
@@ -102,7 +106,7 @@ class World:
                 raise ValueError(f"Got {len(seeds)} seeds for {self.num_envs} envs.")
         else:
             seeds = self._seeds.take(self.num_envs, seed)  # type: ignore[arg-type]
-        self._begin(seeds, options, draw=True)
+        self._begin(seeds, options, {}, draw_every=1)
         return self._hand_out()
 
     def step(self, actions: Any = None) -> tuple[Arrays, Arrays]:
@@ -112,25 +116,31 @@ class World:
         self._advance(self._ask_policy() if actions is None else actions)
         return self._hand_out()
 
-    def rollout(self, seeds: np.ndarray, options: Options = None, pixels: bool = True) -> Episodes:
-        """Run the policy for one whole episode per episode seed, all in one batch."""
+    def rollout(
+        self, seeds: np.ndarray, options: Options = None, pixels: bool = True, pins: Factors | None = None
+    ) -> Episodes:
+        """Run the policy for one whole episode per episode seed, all in one batch.
+
+        `pins` gives factors a value per episode.
+        """
         count = len(seeds)
         if not self.policy.portable:
             seeds = np.resize(seeds, max(count, self.num_envs))  # such a policy may rely on its batch size
-        draw = self.draws_while_stepping if pixels else self.policy.reads_pixels or self._shifts_pixels
-        self._begin(seeds, options, draw)
-        steps = [self._row(pixels)]
+        live = pixels and self.draws_while_stepping
+        every = 1 if live or self._shifts_pixels else self.policy.looks_every * self.policy.reads_pixels
+        self._begin(seeds, options, pins or {}, every)
+        steps = [self._row(live)]
         while not self._done[:count].all():
             self._advance(self._ask_policy())
-            steps.append(self._row(pixels))
+            steps.append(self._row(live))
         self._running = False
 
         episodes = Episodes.from_steps(steps, self._info["step_idx"][:count] + 1)
         columns: dict[str, Any] = episodes.columns
-        for name in columns.keys() & _ACTIONS:
+        for name in columns.keys() & ACTIONS:
             # An info has the action that led to it, a row the one that leaves it. Row 0's padding moves last.
             columns[name] = np.roll(columns[name], -1, axis=0)
-        if pixels and self.image_shape and not draw:
+        if pixels and self.image_shape and not live:
             columns["pixels"] = self._lazy_frames(columns["sim_state"], factors_of(columns))
         return episodes
 
@@ -141,7 +151,8 @@ class World:
     @property
     def draws_while_stepping(self) -> bool:
         """Whether a rollout holds all its frames in memory, rather than drawing them when they are read."""
-        live = self.policy.reads_pixels or self._shifts_pixels or not isinstance(self.envs, Simulator)
+        every_frame = self.policy.reads_pixels and self.policy.looks_every == 1
+        live = every_frame or self._shifts_pixels or not isinstance(self.envs, Simulator)
         return live and self.image_shape is not None
 
     def _lazy_frames(self, state: np.ndarray, factors: Arrays) -> LazyColumn:
@@ -162,7 +173,7 @@ class World:
         **more: Any,
     ) -> None:
         """Store episodes 0 to `episodes` - 1 of the run `seed`; `collect_into` has the further arguments."""
-        from stable_worldmodel.world.collection import collect_into
+        from stable_worldmodel.world.collection import collect_into  # it imports this module
 
         collect_into(self, path, episodes, seed, options, **more)
 
@@ -205,13 +216,13 @@ class World:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _begin(self, seeds: np.ndarray, options: Options, draw: bool) -> None:
+    def _begin(self, seeds: np.ndarray, options: Options, pins: Factors, draw_every: int) -> None:
         env, count, self._running = self.envs, len(seeds), False
-        env.reset(seeds, options)
-        if pins := self.pipeline.start(seeds):
-            env.reset(seeds, options, pins)
+        env.reset(seeds, options, pins)
+        if shifted := self.pipeline.start(seeds):
+            env.reset(seeds, options, pins | shifted)
         self.policy.reset(seeds.copy())
-        self._shape = self.image_shape if draw else None
+        self._shape, self._draw_every = self.image_shape if draw_every else None, draw_every
         self._goal = env.goal_frames(self._shape) if self._shape else None
         self._done = np.zeros(count, bool)
         space: Any = env.single_action_space
@@ -221,7 +232,7 @@ class World:
             "reward": np.full(count, np.nan),
             **dict.fromkeys(["terminated", "truncated", *["success"] * env.has_success], self._done),
             **dict.fromkeys(
-                _ACTIONS[: 1 + bool(self.pipeline.specs)], padding((count, *space.shape), space.dtype)
+                ACTIONS[: 1 + bool(self.pipeline.specs)], padding((count, *space.shape), space.dtype)
             ),
         }
         self._look()
@@ -244,7 +255,7 @@ class World:
         self._done = now["terminated"] | now["truncated"]
         now["reward"] = np.where(active, self.pipeline.reward(outcome.reward, self._done), 0.0)
         now |= {
-            name: values for name, values in zip(_ACTIONS, (actions, executed), strict=True) if name in info
+            name: values for name, values in zip(ACTIONS, (actions, executed), strict=True) if name in info
         }
         self._info = {**info, **now, "step_idx": step_idx}
 
@@ -259,7 +270,9 @@ class World:
         env = self.envs
         self._clean = env.observation()
         if self._shape:
-            self._clean = {**self._clean, "pixels": env.frames(self._shape)}
+            if self.pipeline.t % self._draw_every == 0:
+                self._frames = env.frames(self._shape)
+            self._clean = {**self._clean, "pixels": self._frames}
             if self._goal is not None:
                 self._clean["goal"] = self._goal
         self._shown = self.pipeline.observe(self._clean)

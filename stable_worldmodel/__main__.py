@@ -1,0 +1,5 @@
+import sys
+
+from stable_worldmodel.cli import main
+
+sys.exit(main())

@@ -1,0 +1,67 @@
+"""Whether a scenario lies outside what training saw, and how far."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from stable_worldmodel import spaces
+from stable_worldmodel.evaluation.suite import Scenario
+from stable_worldmodel.variation import Factors
+
+
+def distances(space: spaces.Dict, seen: Mapping[str, Any] | None, factors: Factors) -> dict[str, float]:
+    """For each factor with unseen values, how far the furthest is out, in widths of its declared training range.
+
+    A factor that training never labelled had its default. Without a record, the declared ranges count as seen.
+    """
+    found = {}
+    for key, values in factors.items():
+        leaf = space.leaves[key]
+        if leaf.kind == "start":
+            continue
+        default = [(leaf.init_value, leaf.init_value)]
+        boxes = [*default, leaf.range] if seen is None else seen["factors"].get(key, default)
+        width, values = np.subtract(*leaf.range[::-1], dtype=float), values.astype(float)
+        outside = []
+        for low, high in (np.array(box, leaf.dtype).astype(float) for box in boxes):
+            excess = np.maximum(low - values, values - high) / np.where(width > 0, width, 1)
+            outside.append(excess.reshape(len(values), -1).max(1))
+        if (furthest := np.min(outside, axis=0).max()) > 0:
+            found[key] = float(furthest)
+    return found
+
+
+def verdict(scenario: Scenario, outside: dict[str, float], seen: Mapping[str, Any] | None) -> dict[str, Any]:
+    """`ood` is None where colour augmentation may or may not have covered the only change."""
+
+    def essence(shift: Mapping[str, Any]) -> list[Any]:
+        return [shift["target"], shift["mode"], shift["params"], shift["schedule"]]
+
+    known = [essence(shift) for shift in (seen or {}).get("shifts", ())]
+    # Dynamics shifts other than pushes have shown up among the factors.
+    signals = [shift for shift in scenario.shifts if shift["target"] != "dynamics" or shift["mode"] == "push"]
+    unseen = [f"{shift['target']} {shift['mode']}" for shift in signals if essence(shift) not in known]
+    ood: bool | None = bool(outside or unseen)
+    if (
+        seen
+        and seen["looks"] == "augmented"
+        and outside
+        and not unseen
+        and all("color" in key for key in outside)
+    ):
+        ood = None
+    return {
+        "ood": ood,
+        "distance": max(outside.values(), default=0.0),
+        "outside": outside,
+        "unseen_shifts": unseen,
+    }
+
+
+def group_of(scenario: Scenario, space: spaces.Dict | None) -> str:
+    kinds = {"physics" if shift["target"] == "dynamics" else shift["target"] for shift in scenario.shifts}
+    if space is not None:
+        variation = spaces.Variation(space, scenario.options(), always=())
+        kinds |= {space.leaves[key].kind for key in (*variation.ranges, *variation.pinned)}
+    return scenario.group or ("compound" if len(kinds) > 1 else next(iter(kinds), "nominal"))

@@ -1,0 +1,144 @@
+"""What is being evaluated: a world model with its planner, or a plain policy."""
+
+import base64
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from stable_worldmodel.envs.base import BatchEnv, Simulator
+from stable_worldmodel.evaluation.suite import Scenario
+from stable_worldmodel.models import WorldModel, load_model
+from stable_worldmodel.models.running import (
+    choose_device,
+    fast_math,
+    frames_at_once,
+    has_fast_bf16,
+    in_chunks,
+)
+from stable_worldmodel.planning import WorldModelPolicy
+from stable_worldmodel.policy import as_policy
+from stable_worldmodel.shifts import MODES
+from stable_worldmodel.world.replay import require_same_picture
+
+
+class Subject:
+    """Attributes: `model` is None for a plain policy, and `record` is then empty."""
+
+    def __init__(self, given: Any, plan: Mapping[str, Any] | None, device: str) -> None:
+        self.name = Path(given).resolve().name if isinstance(given, str | Path) else None
+        if isinstance(given, str | Path):
+            self.name = Path(given).resolve().parent.name if self.name == "model" else self.name
+            given = load_model(given, choose_device(device))
+        if plan and not isinstance(given, WorldModel):
+            raise ValueError("`plan` sets up a world model's planner, but a policy was given.")
+        self.policy = (
+            WorldModelPolicy(given, **plan or {}) if isinstance(given, WorldModel) else as_policy(given)
+        )
+        self.model = self.policy.model if isinstance(self.policy, WorldModelPolicy) else None
+        self.record = self.model.record if self.model else {}
+        self.name = self.name or self.record.get("model") or self.policy.settings()["name"].rpartition(".")[2]
+
+    @property
+    def reads_pixels(self) -> bool:
+        return bool(self.model.spec.image) if self.model else self.policy.reads_pixels
+
+    @property
+    def scale(self) -> float:
+        """The typical standard deviation of the vectors that it reads."""
+        stds = [
+            std
+            for key in (self.model.spec.vectors if self.model else ())
+            for std in np.ravel(self.record.get("scales", {}).get(key, ()))
+        ]
+        return float(np.median([std for std in stds if std > 0] or [1.0]))
+
+    def describe(self) -> dict[str, Any]:
+        about = {"name": self.name, "policy": self.policy.settings()}
+        if self.model:
+            about |= {key: self.record.get(key) for key in ("model", "training", "cost", "health")}
+            about |= {
+                "reads": self.model.spec.keys,
+                "frameskip": self.model.spec.frameskip,
+                "looks": self.record.get("seen", {}).get("looks"),
+            }
+            about |= {"device": self.model.device.type, "bf16": has_fast_bf16(self.model.device)}
+        return about
+
+    def check_renderer(self, env: BatchEnv) -> None:
+        """The env must draw a training frame as it was drawn then."""
+        reference = self.record.get("reference")
+        if reference and self.model and isinstance(env, Simulator):
+            frame = np.frombuffer(zlib.decompress(base64.b64decode(reference["frame"])), np.uint8)
+            leaves = env.variation_space.leaves
+            factors = {
+                key: np.array([value], leaves[key].dtype) for key, value in reference["factors"].items()
+            }
+            frames = frame.reshape(1, *self.model.spec.image_shape)
+            require_same_picture(
+                env, np.array([reference["state"]]), factors, frames, "the model's training data"
+            )
+
+    def shifts(self, scenario: Scenario, observed: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """The scenario's shifts, aimed at what the model reads and sized by what it was trained on."""
+        result = []
+        for shift in scenario.shifts:
+            params, mode = shift["params"], shift["mode"]
+            if shift["target"] != "observation":
+                result.append(shift)
+            elif self.model is None:
+                if mode == "adversarial":
+                    params = params | {"actor": getattr(self.policy, "actor", None)}
+                    if params["actor"] is None:
+                        raise ValueError(
+                            "an adversarial shift needs a world model, or a policy with an `actor`."
+                        )
+                result.append(shift | {"params": params})
+            else:
+                keys = params.get("keys") or [
+                    key for key in self.model.spec.keys if key in observed and "goal" not in key
+                ]
+                if not params.get("keys") and (
+                    MODES["observation"][mode].images_only or mode == "adversarial"
+                ):
+                    keys = keys[:1]
+                if not keys:
+                    raise ValueError(
+                        f"the model reads {self.model.spec.keys}, none of which is an observation to shift."
+                    )
+                result += [
+                    shift | {"params": self._completed(mode, params, key)} for key in np.ravel(keys).tolist()
+                ]
+        return result
+
+    def _completed(self, mode: str, params: dict[str, Any], key: str) -> dict[str, Any]:
+        params = params | {"keys": [key]}
+        if mode == "relative" and params.get("ref_std") is None:
+            params["ref_std"] = self.record.get("scales", {}).get(key)
+        if mode == "adversarial":
+            assert self.model is not None
+            if key not in self.model.spec.keys:
+                raise ValueError(f"the model does not read {key!r}, so there is nothing to attack.")
+            params["actor"] = _Encoder(self.model, key)
+        return params
+
+
+class _Encoder:
+    """A model's encoder as a function of one flattened entry, for the adversarial shift. Others read zero."""
+
+    def __init__(self, model: WorldModel, key: str) -> None:
+        self.model, self.key, self.device = model, key, model.device
+
+    def __call__(self, flat: torch.Tensor) -> torch.Tensor:
+        spec = self.model.spec
+        shapes = {**{key: (size,) for key, size in spec.vectors.items()}, spec.image: tuple(spec.image_shape)}
+
+        def encode(rows: np.ndarray) -> torch.Tensor:
+            observation = {key: flat.new_zeros(len(rows), *shapes[key]) for key in spec.keys}
+            return self.model.encode(observation | {self.key: flat[rows].view(-1, *shapes[self.key])})
+
+        with fast_math(self.device):
+            return in_chunks(encode, len(flat), frames_at_once(self.model))

@@ -1,0 +1,113 @@
+"""Joint-embedding predictive models: LeWM and PLDM differ in how they keep the latent from collapsing."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stable_worldmodel import checks
+from stable_worldmodel.models.base import Batch, Losses, Spec, Stage
+from stable_worldmodel.models.layers import BatchNorm, Encoder
+from stable_worldmodel.models.losses import covariance, sigreg, variance_hinge
+from stable_worldmodel.models.transformer import Block, Transformer, ViT, WindowModel
+
+
+def _projector(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), BatchNorm(hidden), nn.GELU(), nn.Linear(hidden, outputs))
+
+
+class JEPA(WindowModel):
+    """An encoder, and a causal transformer that actions steer through AdaLN-zero. Defaults are CPU-size.
+
+    Args:
+        encoder: `conv`, or `vit` with `patch`, `encoder_depth` and `encoder_heads`.
+        width: of the encoder's output and of the predictor.
+        hidden: of the predictor's MLPs and of both projectors.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        encoder: str = "conv",
+        patch: int = 8,
+        encoder_depth: int = 4,
+        encoder_heads: int = 2,
+        latent_size: int = 16,
+        width: int = 64,
+        depth: int = 2,
+        heads: int = 2,
+        head_size: int = 32,
+        hidden: int = 256,
+        dropout: float = 0.0,
+        history: int = 3,
+    ) -> None:
+        super().__init__(spec)
+        self.latent_size, self.history = latent_size, history
+        image: nn.Module | None = None
+        if checks.choose("encoder", encoder, ("conv", "vit")) == "vit" and spec.image:
+            image = ViT(spec.image_shape, patch, width, encoder_depth, encoder_heads)
+        self.encoder, self.projector = Encoder(spec, width, image), _projector(width, hidden, latent_size)
+        self.inputs = nn.Identity() if latent_size == width else nn.Linear(latent_size, width)
+        self.actions = nn.Sequential(
+            nn.Linear(spec.block_size, 4 * width), nn.SiLU(), nn.Linear(4 * width, width)
+        )
+        blocks = [Block(width, heads, head_size, hidden, dropout, conditioned=True) for _ in range(depth)]
+        self.predictor, self.outputs = (
+            Transformer(history, width, blocks, 1),
+            _projector(width, hidden, latent_size),
+        )
+
+    def encode(self, observation: Batch) -> Tensor:
+        return self.projector(self.encoder(self, observation)).float()
+
+    def following(self, latents: Tensor, actions: Tensor, last: bool = False) -> Tensor:
+        condition = self.actions(self.action_normalizer(actions))
+        tokens = self.predictor(self.inputs(latents), condition, slice(-1 if last else 0, None))
+        return self.outputs(tokens.flatten(0, 1)).unflatten(0, tokens.shape[:2]).float()
+
+    def regularizers(self, latents: Tensor) -> Losses:
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> Losses:
+        latents = self.encode_clips(batch)
+        error = F.mse_loss(self.following(latents[:, :-1], batch["action"]), latents[:, 1:])
+        return {"prediction": error, **self.regularizers(latents)}
+
+    def stages(self) -> list[Stage]:
+        return [Stage("model", self.loss, [self], frames=self.history + 1)]
+
+
+class LeWM(JEPA):
+    """LeWM (arXiv 2603.19312): prediction plus SIGReg. Further arguments are JEPA's."""
+
+    def __init__(self, spec: Spec, sigreg_weight: float = 0.09, directions: int = 64, **sizes: Any) -> None:
+        super().__init__(spec, **sizes)
+        self.sigreg_weight, self.directions = sigreg_weight, directions
+
+    def regularizers(self, latents: Tensor) -> Losses:
+        return {"sigreg": self.sigreg_weight * sigreg(latents, self.directions)}
+
+
+class PLDM(JEPA):
+    """PLDM (arXiv 2502.14819): prediction plus variance, covariance and smoothness terms, with these weights."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        variance: float = 18,
+        time_variance: float = 0.7,
+        covariance: float = 12,
+        smoothness: float = 0.2,
+        **sizes: Any,
+    ) -> None:
+        super().__init__(spec, **sizes)
+        self.factors = variance, time_variance, covariance, smoothness
+
+    def regularizers(self, latents: Tensor) -> Losses:
+        terms = {
+            "variance": variance_hinge(latents, 0),
+            "time_variance": variance_hinge(latents, 1),
+            "covariance": covariance(latents),
+            "smoothness": latents.diff(dim=1).square().mean(),
+        }
+        return {name: weight * term for (name, term), weight in zip(terms.items(), self.factors, strict=True)}

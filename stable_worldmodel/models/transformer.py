@@ -1,0 +1,136 @@
+"""Transformer blocks, and the base of models that predict from a window of past frames."""
+
+from collections.abc import Sequence
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stable_worldmodel.models.base import WorldModel
+from stable_worldmodel.models.layers import channels_first
+
+
+class Block(nn.Module):
+    """Pre-norm attention and MLP. If `conditioned`, a condition shifts, scales and gates both (AdaLN-zero)."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        head_size: int,
+        hidden: int,
+        dropout: float = 0.0,
+        conditioned: bool = False,
+    ) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.norms = nn.ModuleList(nn.LayerNorm(width, elementwise_affine=not conditioned) for _ in range(2))
+        self.query = nn.Linear(width, heads * head_size, bias=False)
+        self.key_value = nn.Linear(width, 2 * heads * head_size, bias=False)
+        self.out = nn.Sequential(nn.Linear(heads * head_size, width), nn.Dropout(dropout))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, hidden),
+            nn.GELU(),
+            nn.Dropout(dropout),
+            nn.Linear(hidden, width),
+            nn.Dropout(dropout),
+        )
+        self.modulation = nn.Linear(width, 6 * width) if conditioned else None
+        for weights in self.modulation.parameters() if self.modulation else ():
+            nn.init.zeros_(weights)
+
+    def forward(
+        self,
+        tokens: Tensor,
+        condition: Tensor | None = None,
+        mask: Tensor | None = None,
+        keep: slice = slice(None),
+    ) -> Tensor:
+        """(batch, tokens, width). Only the tokens in `keep` are computed and returned."""
+        terms = (
+            self.modulation(F.silu(condition)).chunk(6, -1)
+            if self.modulation and condition is not None
+            else ()
+        )
+        normed = self.norms[0](tokens)
+        if terms:
+            normed = torch.addcmul(terms[0], normed, 1 + terms[1])
+        query = rearrange(self.query(normed[:, keep]), "b t (h d) -> b h t d", h=self.heads)
+        key, value = rearrange(self.key_value(normed), "b t (two h d) -> two b h t d", two=2, h=self.heads)
+        dropout = self.dropout * self.training
+        mixed = F.scaled_dot_product_attention(
+            query, key, value, None if mask is None else mask[keep], dropout
+        )
+        change = self.out(rearrange(mixed, "b h t d -> b t (h d)"))
+        if not terms:
+            tokens = tokens[:, keep] + change
+            return tokens + self.mlp(self.norms[1](tokens))
+        first_gate, shift, scale, second_gate = (term[:, keep] for term in terms[2:])
+        tokens = torch.addcmul(tokens[:, keep], first_gate, change)
+        return torch.addcmul(
+            tokens, second_gate, self.mlp(torch.addcmul(shift, self.norms[1](tokens), 1 + scale))
+        )
+
+
+class Transformer(nn.Module):
+    """Learned positions, blocks and a final norm. With `per_frame` tokens a frame, no frame sees a later one."""
+
+    def __init__(
+        self, length: int, width: int, blocks: Sequence[Block], per_frame: int | None = None
+    ) -> None:
+        super().__init__()
+        self.positions = nn.Parameter(0.02 * torch.randn(length, width))
+        self.blocks, self.norm, self.per_frame = nn.ModuleList(blocks), nn.LayerNorm(width), per_frame
+
+    def forward(self, tokens: Tensor, condition: Tensor | None = None, keep: slice = slice(None)) -> Tensor:
+        mask, count = None, tokens.shape[1]
+        if self.per_frame:
+            frame = torch.arange(count, device=tokens.device) // self.per_frame
+            mask = frame[:, None] >= frame
+        tokens = tokens + self.positions[:count]
+        for block in self.blocks:
+            tokens = block(tokens, condition, mask, keep if block is self.blocks[-1] else slice(None))
+        return self.norm(tokens)
+
+
+class ViT(nn.Module):
+    """A vision transformer that returns its class token."""
+
+    def __init__(self, shape: Sequence[int], patch: int, width: int, depth: int, heads: int) -> None:
+        super().__init__()
+        if patch > min(shape[:2]):
+            raise ValueError(f"Patches of {patch} px do not fit images of {tuple(shape[:2])}.")
+        self.patches, self.token = nn.Conv2d(shape[2], width, patch, patch), nn.Parameter(torch.zeros(width))
+        blocks = [Block(width, heads, width // heads, 4 * width) for _ in range(depth)]
+        self.transformer = Transformer(1 + (shape[0] // patch) * (shape[1] // patch), width, blocks)
+
+    def forward(self, images: Tensor) -> Tensor:
+        patches = rearrange(self.patches(channels_first(images)), "b c h w -> b (h w) c")
+        tokens = torch.cat([self.token.expand(len(patches), 1, -1), patches], 1)
+        return self.transformer(tokens, keep=slice(0, 1))[:, 0]
+
+
+class WindowModel(WorldModel):
+    """Predicts from the last `history` frames, or from fewer early in an episode.
+
+    A state is the latest latent, then a (latent, action) pair for each earlier frame, oldest first.
+    """
+
+    def following(self, latents: Tensor, actions: Tensor, last: bool = False) -> Tensor:
+        """(batch, frames, latent), (batch, frames, block size) -> each frame's successor, or the last's alone."""
+        raise NotImplementedError
+
+    def begin(self, latents: Tensor, actions: Tensor) -> Tensor:
+        earlier = torch.cat([latents[:, :-1], actions], -1)[:, max(latents.shape[1] - self.history, 0) :]
+        return torch.cat([latents[:, -1], earlier.flatten(1)], -1)
+
+    def predict(self, state: Tensor, action: Tensor) -> Tensor:
+        size = self.latent_size
+        pairs = torch.cat([state[:, size:], state[:, :size], action], -1).unflatten(
+            1, (-1, size + action.shape[1])
+        )
+        latents, actions = pairs[..., :size], pairs[..., size:]
+        return self.begin(
+            torch.cat([latents, self.following(latents, actions, last=True).float()], 1), actions
+        )

@@ -1,0 +1,41 @@
+"""Checks for anything that brings recorded episodes and a live env together."""
+
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from stable_worldmodel.envs.base import Simulator
+from stable_worldmodel.variation import Factors
+
+_WORLD_ARGUMENTS = ("env_name", "image_shape", "max_episode_steps", "shifts", "terminate_on_success")
+
+
+def env_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The env's own among a World's settings."""
+    return {name: value for name, value in settings.items() if name not in _WORLD_ARGUMENTS}
+
+
+def require_same_picture(
+    env: Simulator, state: np.ndarray, factors: Factors, frames: np.ndarray, source: str
+) -> None:
+    drawn = env.render(state, env.variation_space.defaults(len(state)) | factors, frames.shape[1:3])
+    # Ray tracers may flip a few edge pixels from one machine to the next.
+    if (share := (np.abs(drawn.astype(int) - frames) > 8).any(-1).mean()) > 0.002:
+        raise ValueError(
+            f"The env draws a frame of {source} differently: {share:.1%} of its pixels differ. "
+            "It was made with another renderer or edited since; collect or re-render the data with this one."
+        )
+
+
+def fingerprints(dataset: Any) -> np.ndarray:
+    """A number per episode that identifies it in any file: a hash of its seed or first rows, and first actions."""
+    lengths, names = dataset.lengths, ("seed", "state", "observation", "proprio")
+    rows = dataset.offsets[:, None] + np.minimum(np.arange(8), np.maximum(lengths - 2, 0)[:, None])
+    parts = [dataset.read("action", rows)]
+    parts += [dataset.read(name, dataset.offsets) for name in names if name in dataset.column_names][:1]
+    digests = (
+        blake2b(b"".join(part[i].tobytes() for part in parts), digest_size=5) for i in range(len(lengths))
+    )
+    return np.array([int.from_bytes(digest.digest(), "little") for digest in digests], np.int64)
