@@ -128,7 +128,10 @@ for _id in ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "Mount
     register(
         f"swm/{_name}Control-{_version}", f"{__name__}.classic:{_name}", f"Gymnasium's {_id}, with factors"
     )
-for _name in "acrobot ball_in_cup cartpole cheetah finger hopper humanoid manipulator pendulum quadruped reacher walker".split():
+for _name in (
+    *("acrobot", "ball_in_cup", "cartpole", "cheetah", "finger", "hopper"),
+    *("humanoid", "manipulator", "pendulum", "quadruped", "reacher", "walker"),
+):
     _id = f"swm/{_name.title().replace('_', '')}DMControl-v0"
     register(_id, f"{_MUJOCO}.dmc:DMControl", "DeepMind Control Suite (extra dmc)", domain=_name)
 for _name in ("FetchReach", "FetchPush", "FetchSlide", "FetchPickAndPlace"):

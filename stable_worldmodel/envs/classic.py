@@ -276,7 +276,7 @@ class MountainCar(_Classic):
         return x, np.where(x == -1.2, speed.clip(0), speed)
 
     def score(self, before: np.ndarray, action: np.ndarray) -> Outcome:
-        arrived = (self.state >= (self.flag, 0)).all(1)
+        arrived = (self.state[:, 0] >= self.flag) & (self.state[:, 1] >= 0)
         return Outcome(np.full(len(before), -1.0), arrived, arrived)
 
     def positions(self, state: np.ndarray) -> np.ndarray:

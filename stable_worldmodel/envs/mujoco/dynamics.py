@@ -1,4 +1,4 @@
-"""The physics and geometry factors of any MuJoCo model, named after its bodies, geoms, joints and actuators."""
+"""The physics and geometry factors of any MuJoCo model, under the model's own names."""
 
 from collections.abc import Iterable, Mapping
 
@@ -69,7 +69,7 @@ def physics_factors(
             leaf = number(gravity, max(0.2 * abs(gravity), 1), (-1000, 1000), assign("opt.gravity", i))
             add("gravity", [i], axis, f"gravity.{axis}", leaf)
 
-    for i in np.flatnonzero(model.body_weldid):
+    for i in np.flatnonzero(model.body_weldid).tolist():
         body = model.body(i)
         name, mass, reach = body.name or f"body{i}", body.mass[0], np.abs(body.pos).max()
         if mass:
@@ -134,7 +134,7 @@ def physics_factors(
 
 
 def _free_axes(model: mujoco.MjModel) -> np.ndarray:
-    """The world's axes along which some mass can move, judged at a pose in which no link lines up with them."""
+    """The world's axes along which some mass can move, at a pose where no link lines up with them."""
     data, jacobians = mujoco.MjData(model), np.zeros((model.nbody, 3, model.nv))
     mujoco.mj_integratePos(model, data.qpos, np.ones(model.nv), 0.3)
     mujoco.mj_kinematics(model, data)

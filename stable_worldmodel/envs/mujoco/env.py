@@ -91,6 +91,7 @@ class MujocoEnv(Simulator):
             raise ValueError(f"There is no MJCF file {xml}.")
         with quiet():
             spec = mujoco.MjSpec.from_file(str(xml))
+            spec.option.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)  # no state holds what sleeps
             model = spec.compile()
         if not model.nu:
             raise ValueError(f"{xml} has no actuators, so there is no action to take.")
@@ -146,7 +147,8 @@ class MujocoEnv(Simulator):
             curated=[key for key in wanted if key in leaves],
         )
 
-        self._rest, self.layout, self.state_sizes = mujoco.MjData(model), {}, (model.nq + model.nv, 0)
+        self._rest, self.state_sizes = mujoco.MjData(model), (model.nq + model.nv, 0)
+        self.layout: dict[str, slice] = {}
         for name in (*_STATE, "history", "time") if model.nhistory else _STATE:
             self.reserve(name, np.size(getattr(self._rest, name)))
         self._in_data = list(self.layout)
@@ -251,7 +253,7 @@ class MujocoEnv(Simulator):
         return {"state": state[:, : self.state_sizes[0]]}
 
     def positions(self, state: np.ndarray) -> np.ndarray:
-        """Translations in metres, hinges as (cos, sin), and for a free rotation the vertical in the body's frame."""
+        """Translations in metres, hinges as (cos, sin), and free rotations as the body's view of up."""
         qpos, columns = self.qpos(state), []
         for kind, at in zip(self.model.jnt_type, self.model.jnt_qposadr, strict=True):
             moves = {int(mjtJoint.mjJNT_FREE): 3, int(mjtJoint.mjJNT_SLIDE): 1}.get(kind, 0)

@@ -1,4 +1,4 @@
-"""Gymnasium's MuJoCo v5 tasks. They take Gymnasium's own arguments, and start as it does for the same seed."""
+"""Gymnasium's MuJoCo v5 tasks. They take its arguments, and start as it does for the same seed."""
 
 from typing import Any
 
@@ -58,7 +58,7 @@ def _open(
 
 
 class Runner(MujocoEnv):
-    """Hopper, Walker2d, HalfCheetah and Swimmer, whose rules read only qpos and qvel and so run on whole batches."""
+    """Hopper, Walker2d, HalfCheetah and Swimmer. Their rules read only qpos and qvel, so take batches."""
 
     image_shape = None
     batch_size = 1024
@@ -124,7 +124,7 @@ class SwayPolicy(ScriptedPolicy):
 
 
 class Task(Hosted):
-    """The other tasks, whose rules read contact forces and body poses, are stepped by Gymnasium's own code."""
+    """The other tasks, most of which read contact forces or body poses, run Gymnasium's own code."""
 
     image_shape = None
     batch_size = 64

@@ -100,7 +100,7 @@ class Hosted(MujocoEnv):
     def _load(self, state: np.ndarray) -> None:
         for name in self._in_data:
             Kept(self._data, name).write(state[self.layout[name]])
-        # Fields of MjData that are kept lag behind the state by a substep, so they go in after the kinematics.
+        # Kept fields of MjData lag behind the state by a substep, so they go in after the kinematics.
         for lagging in (False, True):
             for name, item in self._kept.items():
                 if (item.owner is self._data) == lagging:

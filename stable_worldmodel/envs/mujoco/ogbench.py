@@ -69,7 +69,7 @@ class Cube(Hosted):
 
 
 class Scene(Cube):
-    """Adds a drawer and a window, and two buttons that lock them. Each episode asks for one thing to be moved."""
+    """Adds a drawer and a window, and two buttons that lock them. An episode asks for one of them."""
 
     task = "scene-v0"
     # The locks set these dampings, and show in the colours of the buttons and handles.

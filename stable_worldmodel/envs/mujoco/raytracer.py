@@ -44,13 +44,14 @@ def _library() -> Any:
 
 
 class RayTracer:
-    """Draws rows in launches of a fixed size. The sky is one colour, and nothing is smoothed or translucent."""
+    """Draws many rows a launch. The sky is one colour, and nothing is smoothed or translucent."""
 
     name = "mujoco-warp"
 
     def __init__(self, stage: Stage, shape: tuple[int, int]) -> None:
         model, self._shape = copy.copy(stage.model), shape
-        self._size = size = int(np.clip(_PIXELS_PER_LAUNCH // np.prod(shape), 1, 64))
+        most = 1 if model.nflex else 64  # mujoco-warp cannot refit a flex in a launch that is not full
+        self._size = size = int(np.clip(_PIXELS_PER_LAUNCH // np.prod(shape), 1, most))
         model.geom_group[stage.colors()[:, 3] < _FAINT] = mujoco.mjNGROUP - 1
         # The kernel is compiled for its clipping planes, so scenes of a similar size share theirs.
         model.stat.extent = 100.0 ** np.round(np.log10(stage.distance) / 2)

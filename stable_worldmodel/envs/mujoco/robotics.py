@@ -1,6 +1,7 @@
 """Fetch and PointMaze, from Gymnasium-Robotics."""
 
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -51,7 +52,7 @@ class _GoalTask(Hosted):
 
 
 class Fetch(_GoalTask):
-    """`flat` joins the observation and the desired goal into one vector; `pixels` makes pixels the default."""
+    """`flat` joins observation and desired goal into one vector. With `pixels`, a World draws by default."""
 
     def __init__(
         self,
@@ -117,7 +118,8 @@ class PointMaze(_GoalTask):
         }
         kept = [Kept(env, "goal"), Kept(env.model, "site_pos", env.target_site_id)]
         parts = {"wall": "block_*", "target": "target"}
-        spec = mujoco.MjSpec.from_file(env.point_env.fullpath)
+        spec = mujoco.MjSpec.from_file(env.tmp_xml_file_path)
+        Path(env.tmp_xml_file_path).unlink()  # the suite leaves it behind
         self.host(spec, env.model, env.data, 1, above if camera is None else camera, renderer, parts, kept)
 
     def look(self) -> Any:

@@ -34,7 +34,7 @@ class Fields(dict[str, np.ndarray]):
 
 
 Effect = Callable[[Fields, np.ndarray, np.ndarray], None]
-"""A leaf's `apply`: takes the fields, the rows where the factor is not at its default, and its values there."""
+"""A leaf's `apply`: takes the fields, the rows where the factor is off its default, and its values there."""
 
 
 def assign(field: str, *index: Any) -> Effect:

@@ -1,4 +1,4 @@
-"""What both renderers draw: a copy of the model with its sites as geoms, one camera and spare floor patterns."""
+"""What both renderers draw: a copy of the model with its sites as geoms and spare floor patterns."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -28,9 +28,11 @@ _POSES = ("geom_xpos", "geom_xquat", "cam_xpos", "cam_xmat", "light_xpos", "ligh
 
 
 class Stage:
-    """Args:
+    """A model that is posed but never stepped.
+
+    Args:
         spec, source: a model before and after compilation.
-        camera: a camera's name or number, or the `lookat`, `distance`, `azimuth` and `elevation` of a fixed one.
+        camera: a name or number, or the `lookat`, `distance`, `azimuth` and `elevation` of a fixed one.
             None takes the model's first camera, or looks at the whole scene.
 
     Attributes:
@@ -40,6 +42,7 @@ class Stage:
 
     def __init__(self, spec: mujoco.MjSpec, source: mujoco.MjModel, camera: Any) -> None:
         spec = spec.copy()
+        spec.compiler.discardvisual = spec.compiler.fusestatic = False  # compiling the source has done both
         self.sites = np.flatnonzero(source.site_group < _VISIBLE_GROUPS)
         _add_sites(spec, source, self.sites)
         _add_patterns(spec)
@@ -139,6 +142,7 @@ def _add_sites(spec: mujoco.MjSpec, source: mujoco.MjModel, sites: np.ndarray) -
         bodies[site.bodyid[0]].add_geom(
             name=f"{OWN}{i}",
             type=int(site.type[0]),
+            fromto=[np.nan] * 6,  # unset, whatever the model's defaults say
             material=source.mat(site.matid[0]).name if site.matid[0] >= 0 else "",
             **{name: getattr(site, name) for name in ("size", "pos", "quat", "rgba")},
             **dict.fromkeys(("mass", "contype", "conaffinity", "group", "castshadow"), 0),
@@ -165,7 +169,7 @@ def _add_camera(spec: mujoco.MjSpec, source: mujoco.MjModel, camera: Any) -> str
         chosen.name = chosen.name or f"{OWN}camera"
         return chosen.name
     whole = source.vis.global_
-    view = {"lookat": source.stat.center, "distance": 1.5 * source.stat.extent}
+    view = {"lookat": source.stat.center, "distance": 2 * source.stat.extent}
     view |= {"azimuth": whole.azimuth, "elevation": whole.elevation}
     view |= checks.entries("camera setting", camera, view)
     if np.shape(view["lookat"]) != (3,):

@@ -15,7 +15,7 @@ from stable_worldmodel.variation import OPTIONS, Factors
 
 
 class MujocoFactors(gym.Wrapper):
-    """Gives an env with a `model` and `data` a `variation_space`, and takes the variation options at reset."""
+    """Gives an env with `model` and `data` a `variation_space`, and takes variation options at reset."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)

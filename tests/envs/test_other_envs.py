@@ -1,0 +1,84 @@
+"""Any Gymnasium env enters a World, and the page on new envs runs."""
+
+import re
+from pathlib import Path
+
+import gymnasium as gym
+import h5py
+import numpy as np
+import pytest
+
+import stable_worldmodel as swm
+from stable_worldmodel.wrapper import MegaWrapper
+
+NOISE = {"target": "observation", "mode": "gauss", "params": {"sigma": 5}}
+
+
+class Lamp(gym.Env):
+    """A discrete action dims or brightens a lamp, observed as an image or in a dict."""
+
+    def __init__(self, nested=False):
+        image = gym.spaces.Box(0, 255, (16, 16, 3), np.uint8)
+        level = gym.spaces.Box(0, 255, (1,), np.float32)
+        self.observation_space = gym.spaces.Dict(camera=image, level=level) if nested else image
+        self.action_space, self.nested = gym.spaces.Discrete(3), nested
+
+    def look(self):
+        image = np.full((16, 16, 3), self.level, np.uint8)
+        return {"camera": image, "level": np.float32([self.level])} if self.nested else image
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level = int(self.np_random.integers(100, 150))
+        return self.look(), {}
+
+    def step(self, action):
+        self.level += 5 * (int(action) - 1)
+        return self.look(), 0.0, False, False, {}
+
+
+gym.register("test/Lamp-v0", Lamp)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "arguments", "column"),
+    [
+        ("Pendulum-v1", {}, "observation"),
+        ("CartPole-v1", {}, "observation"),
+        ("test/Lamp-v0", {}, "observation"),
+        ("test/Lamp-v0", {"nested": True}, "camera"),
+    ],
+)
+def test_any_env_collects_under_shifts_whatever_the_batch(tmp_path, env_id, arguments, column):
+    def collect(name, num_envs, shifts):
+        swm.World(env_id, num_envs, max_episode_steps=6, shifts=shifts, **arguments).collect(
+            tmp_path / name, 5
+        )
+        with h5py.File(tmp_path / name) as file:
+            return file[column][:], file["action"][:]
+
+    clean, noisy = collect("clean.h5", 2, []), collect("noisy.h5", 2, [NOISE])
+    np.testing.assert_equal(collect("again.h5", 5, [NOISE]), noisy)
+    np.testing.assert_array_equal(clean[1], noisy[1])
+    assert clean[0].dtype == noisy[0].dtype
+    assert 3 < np.std(noisy[0].astype(float) - clean[0]) < 7
+
+
+def test_mega_wrapper_labels_a_single_env():
+    env = MegaWrapper(gym.make("swm/Reacher-v1"), (32, 32))
+    _, info = env.reset(seed=0, options={"variation_values": {"background.color": "navy"}})
+    assert tuple(info["variation.background.color"]) == tuple(info["pixels"][0, 0]) == (0, 0, 128)
+
+
+def test_the_page_on_new_envs_runs(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "new-env.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ball.xml").write_text(re.findall(r"```xml\n(.*?)```", page, re.DOTALL)[0])
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert all(block.count("\n") < 60 for block in blocks)
+    for block in blocks:
+        exec(block, {"__name__": "page"})
+    for name, factor in (("puck.h5", "puck.drag"), ("ball.h5", "agent.mass")):
+        with h5py.File(name) as file:
+            assert len(np.unique(file[f"variation.{factor}"])) == len(file["ep_len"]) > 1
+            assert len({frame.tobytes() for frame in file["pixels"][: file["ep_len"][0]]}) > 1
