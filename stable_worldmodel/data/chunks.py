@@ -49,7 +49,7 @@ def as_bytes(rows: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Packed:
-    """A column compressed row by row: `data` holds each row's block behind its size, `sizes[i]` bytes in all."""
+    """A column compressed row by row. Row i takes `sizes[i]` bytes of `data`: its block behind its size."""
 
     shape: tuple[int, ...]
     dtype: np.dtype

@@ -25,10 +25,11 @@ def is_wide(column: Any) -> bool:
     return len(column.shape) > 1 and column.dtype.kind != "O" and row_bytes(column) > _WIDE_BYTES
 
 
-def create_column(file: h5py.File, name: str, like: Any) -> h5py.Dataset:
+def create_column(file: h5py.File, name: str, like: Any, scale: int) -> h5py.Dataset:
+    """Chunks `scale` times the usual size are quicker to write and slower to read from at random."""
     width, shape = row_bytes(like), like.shape[1:]
     rows = min(_WIDE_CHUNK_BYTES // width, _MAX_BLOCKS) if is_wide(like) else _NARROW_CHUNK_BYTES // width
-    layout = {"shape": (0, *shape), "maxshape": (None, *shape), "chunks": (max(rows, 1), *shape)}
+    layout = {"shape": (0, *shape), "maxshape": (None, *shape), "chunks": (max(rows, 1) * scale, *shape)}
     if like.dtype.kind == "O":
         return file.create_dataset(name, dtype=h5py.string_dtype(), **layout)
     codec = hdf5plugin.LZ4(nbytes=width if is_wide(like) else 0)

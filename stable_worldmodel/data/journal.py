@@ -14,23 +14,24 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from stable_worldmodel import checks
 from stable_worldmodel.data import store as stores
 from stable_worldmodel.data.provenance import require_same
 from stable_worldmodel.data.store import Header, Store
 from stable_worldmodel.data.writing import Draft, numbered, pack, schema, sync
 from stable_worldmodel.episode import Episodes
 
-_AT_RISK = 0.05
-"""The share of a run's time that may be uncommitted. As a share, it keeps a long run's parts few."""
+MODES = ("append", "overwrite", "error")
+_AT_RISK = 0.05  # of a run's time may be uncommitted; as a share, it keeps a long run's parts few
+_PATIENCE = 5  # times as long as a commit took passes before the next
 
 
 class Journal:
     """A context manager that holds a dataset's write lock.
 
     Args:
-        overwrite: replace what is stored, though not before something new is committed.
-        append: add to what is stored, and commit along the way. If False, the result appears whole or
-            not at all.
+        mode: what to do about a stored dataset. `overwrite` keeps it until something new is committed.
+        atomic: commit nothing along the way, so that the result appears whole or not at all.
 
     Attributes:
         stored: the dataset that is being continued, if any.
@@ -38,8 +39,9 @@ class Journal:
         header: that of the dataset so far.
     """
 
-    def __init__(self, path: str | Path, overwrite: bool = False, append: bool = True) -> None:
-        self.path, self._overwrite, self._append = Path(path).expanduser().resolve(), overwrite, append
+    def __init__(self, path: str | Path, mode: str, atomic: bool = False) -> None:
+        self.path, self._atomic = Path(path).expanduser().resolve(), atomic
+        self._mode = checks.choose("mode", mode, MODES)
         self._folder = stores.parts_folder(self.path)
         self.stored: Store | None = None
         self._whole: Draft | None = None
@@ -58,8 +60,8 @@ class Journal:
             except Timeout:
                 raise ValueError(f"Another writer is at work on {self.path}; wait for it to end.") from None
             cleanup.callback(_remove, lock)
-            if stores.exists(self.path) and not self._overwrite:
-                if not self._append:
+            if stores.exists(self.path) and self._mode != "overwrite":
+                if self._mode == "error":
                     raise ValueError(f"{self.path} exists. Choose another name, or pass overwrite.")
                 self.stored = cleanup.enter_context(Store(self.path))
                 if not self.stored.version:
@@ -70,7 +72,7 @@ class Journal:
                 self._schema = schema(self.stored.columns)
             self._cleanup = cleanup.pop_all()
         self._next = stores.next_part(self.path, self.count, self.header)
-        self._began = self._committed = time.monotonic()
+        self._began = self._due = time.monotonic()
         return self
 
     def add(self, episodes: Episodes, header: Header) -> None:
@@ -79,15 +81,14 @@ class Journal:
         require_same(f"These episodes do not fit {self.path}", self._schema, schema(episodes.columns))
         episodes = numbered(pack(episodes), self.count)
         self._torn = True
-        self._whole = self._whole or self._start()
+        whole = self._whole or self._start()
         self.count, self.header = self.count + len(episodes.lengths), header
-        if self._append:
-            self._part = self._part or Draft(self._folder / "part.draft")
+        if not self._atomic:
+            self._part = self._part or Draft(self._folder / "part.draft", chunk_scale=8)
             self._part.add(episodes)
-            if (now := time.monotonic()) - self._committed >= _AT_RISK * (now - self._began):
+            if time.monotonic() >= self._due:
                 self._commit()
-                sync(self._whole.path)  # or all of it would be waited for at the end
-        self._whole.add(episodes)
+        whole.add(episodes)
         self._torn = False
 
     def _start(self) -> Draft:
@@ -97,47 +98,54 @@ class Journal:
         for leftover in self._folder.glob("*.draft"):
             leftover.unlink()
         path, stored = self._folder / "whole.draft", self.stored
-        if stored is None:
-            return Draft(path)
-        source = self.path if self.path.exists() else stored.parts[0]
-        shutil.copy(source, path)
+        if stored and self.path.exists():
+            shutil.copy(self.path, path)
         self._whole = draft = Draft(path)
-        for group in stored.groups(np.arange(draft.episodes, len(stored)), stored.columns):
-            draft.add(stored.episodes(group, stored.columns))
+        if stored:
+            for group in stored.groups(np.arange(draft.episodes, len(stored)), stored.columns):
+                draft.add(stored.episodes(group, stored.columns))
         return draft
 
     def _commit(self) -> None:
-        assert self._part is not None
-        if self._overwrite:
+        assert self._part and self._whole
+        start = time.monotonic()
+        if self._mode == "overwrite":
             for part in sorted(self._folder.glob("*.h5"), reverse=True):
                 part.unlink()
             self.path.unlink(missing_ok=True)
-            self._overwrite = False
+            self._mode = "append"
         self._part.publish(self.header, self._next)
         self._part, self._next = None, stores.next_part(self.path, self.count, self.header)
-        self._committed = time.monotonic()
+        sync(self._whole.path)  # or all of it would be waited for at the end
+        now = time.monotonic()
+        self._due = now + max(_AT_RISK * (now - self._began), _PATIENCE * (now - start))
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
         with self._cleanup:
             try:
-                if error is None or (self._append and not self._torn and self._whole):
+                if error is None or (self._whole and not self._atomic and not self._torn):
                     self._finish()
             finally:
                 for draft in filter(None, (self._whole, self._part)):
                     draft.discard()
+                _remove(self._folder / "whole.draft")  # a copy that failed
                 with suppress(OSError):
                     self._folder.rmdir()
 
     def _finish(self) -> None:
         if self._whole is None and self.stored and self.stored.parts:
-            self._whole = self._start()
-        if self.stored:
+            self._start()
+        if self.stored is not None:
             self.stored.close()
         if self._whole:
             self._whole.publish(self.header, self.path)
         if self._whole or self.stored:
             for leftover in [*self._folder.glob("*.h5"), *self._folder.glob("*.draft")]:
                 _remove(leftover)
+
+
+def whole_file(path: str | Path, overwrite: bool) -> Journal:
+    return Journal(path, "overwrite" if overwrite else "error", atomic=True)
 
 
 def _remove(path: Path) -> None:

@@ -59,9 +59,9 @@ def episodes_of(run: Mapping[str, Any]) -> np.ndarray:
     return np.concatenate([np.arange(*span) for span in run["episodes"]])
 
 
-def recipe(run: Mapping[str, Any]) -> dict[str, Any]:
-    """What decides a run's episodes."""
-    return {key: value for key, value in run.items() if key not in ("episodes", "versions")}
+def noted(header: Mapping[str, Any], provenance: Provenance, step: str, **details: Any) -> dict[str, Any]:
+    """The header of a file that `step` has made from one with `header`."""
+    return {"provenance": provenance, "history": [*header["history"], plain({"step": step, **details})]}
 
 
 def extended(provenance: Provenance, run: Mapping[str, Any], first: int, count: int) -> Provenance:

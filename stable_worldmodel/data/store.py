@@ -33,7 +33,7 @@ def parts_folder(path: Path) -> Path:
 
 
 def next_part(path: Path, episodes: int, header: Header) -> Path:
-    """A part is named after the dataset that it continues, so a stale one is never taken for part of another."""
+    """A part is named after the dataset that it continues, so a stale one is never picked up."""
     digest = blake2b(json.dumps(header, sort_keys=True).encode(), digest_size=6).hexdigest()
     return parts_folder(path) / f"{episodes:09}-{digest}.h5"
 
@@ -62,11 +62,15 @@ class _File:
     def __init__(self, path: Path) -> None:
         try:
             try:
-                self.h5 = h5py.File(path, locking=False)
-            except OSError:  # the peer's writer leaves a mark that only this mode overlooks
+                self.h5 = h5py.File(path)
+            except OSError as error:
+                # The peer's writer leaves a mark that only this mode overlooks. It is no cure for other
+                # errors: on a bad checksum it waits for a writer to mend it, without end.
+                if "SWMR" not in str(error) and "open for write" not in str(error):
+                    raise
                 self.h5 = h5py.File(path, swmr=True)
             self._scan(path)
-        except (FileNotFoundError, PermissionError):
+        except (FileNotFoundError, PermissionError, BlockingIOError, IsADirectoryError):
             raise
         except (OSError, KeyError, RuntimeError) as error:
             cut = re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", str(error))
@@ -104,8 +108,8 @@ class _File:
         for name, column in self.columns.items():
             if column.shape[0] < self.rows:
                 raise ValueError(
-                    f"In {path}, the column {name!r} has {column.shape[0]} rows where ep_len needs {self.rows}: "
-                    f"episode {np.argmax(ends > column.shape[0])} is cut short."
+                    f"In {path}, the column {name!r} has {column.shape[0]} rows where ep_len needs "
+                    f"{self.rows}: episode {np.argmax(ends > column.shape[0])} is cut short."
                 )
 
 
@@ -182,6 +186,10 @@ class Store:
                 )
         return out.reshape(rows.shape + column.shape[1:])
 
+    def at_start(self, name: str) -> np.ndarray:
+        """Each episode's first row."""
+        return self.read(name, self.offsets)
+
     def _packed(self, name: str, rows: np.ndarray) -> Packed:
         homes, parts = np.searchsorted(self._starts, rows, "right") - 1, []
         for run in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(homes)) + 1):
@@ -197,16 +205,17 @@ class Store:
             row = error.args[0] + self._starts[home]
             episode = np.searchsorted(self.offsets, row, "right") - 1
             raise ValueError(
-                f"{self._files[home].h5.filename} is damaged: {name!r} cannot be read in episode {episode} (row {row})."
+                f"{self._files[home].h5.filename} is damaged: "
+                f"{name!r} cannot be read in episode {episode} (row {row})."
             ) from error
         except (OSError, RuntimeError) as error:
             raise ValueError(
                 f"{self.path} is damaged: {name!r} cannot be read in any episode ({error})."
             ) from error
 
-    def groups(self, episodes: np.ndarray, names: Iterable[str]) -> list[np.ndarray]:
-        """`episodes` in groups whose columns fit in a bounded amount of memory."""
-        width = 8 + sum(row_bytes(self.columns[name]) for name in names)
+    def groups(self, episodes: np.ndarray, names: Iterable[str], more: int = 8) -> list[np.ndarray]:
+        """`episodes` in groups whose columns, with `more` bytes a row, take a bounded amount of memory."""
+        width = more + sum(row_bytes(self.columns[name]) for name in names)
         filled = np.cumsum(self.lengths[episodes]) * width // BATCH_BYTES
         return np.split(episodes, np.flatnonzero(np.diff(filled)) + 1) if len(episodes) else []
 

@@ -16,7 +16,7 @@ from stable_worldmodel.data.store import FORMAT_VERSION, INDEX, Header
 from stable_worldmodel.episode import Episodes
 
 _BUFFERED_BYTES = 2**22
-_EPISODE_NUMBERS = ("ep_idx", "episode_idx")
+EPISODE_NUMBERS = ("ep_idx", "episode_idx")
 
 
 def pack(episodes: Episodes) -> Episodes:
@@ -31,14 +31,14 @@ def pack(episodes: Episodes) -> Episodes:
 def numbered(episodes: Episodes, first: int) -> Episodes:
     """`episodes` as episodes `first`, `first` + 1, ... of a file."""
     numbers = np.repeat(np.arange(first, first + len(episodes.lengths), dtype=np.int32), episodes.lengths)
-    names = [name for name in _EPISODE_NUMBERS if name == "ep_idx" or name in episodes.columns]
+    names = [name for name in EPISODE_NUMBERS if name == "ep_idx" or name in episodes.columns]
     return Episodes(episodes.lengths, episodes.columns | dict.fromkeys(names, numbers))
 
 
 def schema(columns: Mapping[str, Any]) -> dict[str, str]:
     """What must agree for columns to go into one file."""
     return {
-        f"column {name!r}": f"{'text' if column.dtype.kind == 'O' else column.dtype} {tuple(column.shape[1:])}"
+        f"column {name!r}": f"{column.dtype} {column.shape[1:]}".replace("object", "text")
         for name, column in columns.items()
         if name != "ep_idx"
     }
@@ -57,8 +57,8 @@ def sync(path: Path) -> None:
 class Draft:
     """A new file, or a private copy of a finished one. It is worthless until `publish` has returned."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, chunk_scale: int = 1) -> None:
+        self.path, self._chunk_scale = path, chunk_scale
         # Version 1.10's metadata carries checksums. Without a chunk cache, a full disk is reported by
         # the write that meets it; HDF5 does not survive meeting it while closing a dataset.
         self._file = h5py.File(path, "a", libver=("v110", "v110"), locking=False, rdcc_nbytes=0)
@@ -102,7 +102,7 @@ class Draft:
 
     def _extend(self, name: str, values: Any) -> h5py.Dataset:
         if name not in self._datasets:
-            self._datasets[name] = create_column(self._file, name, values)
+            self._datasets[name] = create_column(self._file, name, values, self._chunk_scale)
         dataset = self._datasets[name]
         dataset.resize(len(dataset) + len(values), 0)
         return dataset
@@ -120,8 +120,8 @@ class Draft:
         """Finish the file and rename it to `path`."""
         self._flush()
         for name, (tail,) in list(self._tails.items()):
-            blanks = np.zeros((self._datasets[name].chunks[0] - len(tail), *tail.shape[1:]), tail.dtype)
-            self._write_chunks(name, [Packed.of(blanks)], self._rows)
+            blank = Packed.of(np.zeros((1, *tail.shape[1:]), tail.dtype))
+            self._write_chunks(name, [blank] * (self._datasets[name].chunks[0] - len(tail)), self._rows)
         self._file.attrs["swm_format"] = FORMAT_VERSION
         for name, value in header.items():
             self._file.attrs[name] = np.bytes_(json.dumps(value))  # fixed-length text is under the checksums

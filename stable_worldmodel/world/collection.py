@@ -144,7 +144,8 @@ def collect_into(
     record, run = _describe(world, seed, options)
     seeds = episode_seeds(seed, range(count))
 
-    with Journal(path, overwrite) as journal, progress_bar("Collecting", count, progress) as advance:
+    journal = Journal(path, "overwrite" if overwrite else "append")
+    with journal, progress_bar("Collecting", count, progress) as advance:
         if journal.stored:
             problem = f"Cannot add to {journal.path}"
             provenance.require_same(problem, provenance.shared(journal.stored.provenance), record, _ADVICE)
