@@ -108,9 +108,10 @@ class EverythingToInfoWrapper(gym.Wrapper):
         return observation, self._everything(observation, action, np.nan, False, False, info)
 
     def step(self, action: Any) -> Any:
-        *result, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
-        return *result, self._everything(result[0], np.array(action), *result[1:], info)
+        info = self._everything(observation, np.array(action), reward, terminated, truncated, info)
+        return observation, reward, terminated, truncated, info
 
     def _everything(
         self, observation: Any, action: Any, reward: Any, terminated: Any, truncated: Any, info: dict

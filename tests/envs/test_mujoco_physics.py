@@ -240,6 +240,8 @@ def test_settings_rebuild_an_mjcf_env_from_another_folder(write_cart, monkeypatc
         ("Hopper-v5", {"camera": "trak"}, "Did you mean 'track'"),
         ("Hopper-v5", {"camera": {"distanse": 2}}, "Did you mean 'distance'"),
         ("Hopper-v5", {"ctrl_cost": 1}, "ctrl_cost"),
+        ("Hopper-v5", {"ctrl_cost_weight": "high"}, "ctrl_cost_weight"),
+        ("Hopper-v5", {"healthy_z_range": 1}, "healthy_z_range"),
         ("Hopper-v5", {"frame_skip": 0}, "frame_skip"),
         ("Hopper-v5", {"xml_file": "nowhere.xml"}, "nowhere.xml"),
         ("Ant-v5", {"width": 64}, "image_shape"),

@@ -43,6 +43,13 @@ def _open(
     ):
         raise ValueError(f"Use `camera` and `image_shape` in place of {ours}.")
     checks.whole("frame_skip", arguments.get("frame_skip", 1), 1)
+    for name, value in arguments.items():  # Gymnasium would fail on these only at the first step
+        if name.endswith(("_weight", "_reward", "_scale")):
+            checks.number(name, value)
+        elif name.endswith("_range") and (
+            np.shape(value) != (2,) or np.asarray(value).dtype.kind not in "fi"
+        ):
+            raise ValueError(f"{name} must be (low, high), not {value!r}.")
     with quiet():
         try:
             env: Any = make_single(task, **arguments).unwrapped
