@@ -26,7 +26,7 @@ def inspect(path: str | Path, verify: bool = False) -> None:
     def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         grid = Table(box=None, pad_edge=False)
         for name in header:
-            grid.add_column(name, overflow="fold")
+            grid.add_column(name, overflow="fold", no_wrap=not grid.columns)
         for row in rows:
             grid.add_row(*map(_text, row))
         if grid.row_count:

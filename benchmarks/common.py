@@ -1,0 +1,60 @@
+"""What the benchmarks share: timing, tables, and running a job in a fresh interpreter."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+def parser(about: str | None) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(description=about)
+    result.add_argument("--peer", help="a Python interpreter that has the peer, stable-worldmodel 0.1.1")
+    return result
+
+
+@contextmanager
+def timed() -> Iterator[dict[str, float]]:
+    """Yields a dict that afterwards holds the block's `wall` seconds, and `cpu` seconds of all threads."""
+    result: dict[str, float] = {}
+    cpu, wall = time.process_time(), time.perf_counter()
+    yield result
+    result.update(cpu=time.process_time() - cpu, wall=time.perf_counter() - wall)
+
+
+def peak_megabytes() -> float:
+    """This process's largest resident size so far."""
+    if sys.platform == "win32":
+        return float("nan")
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """A Markdown table, with numbers to three significant digits."""
+
+    def text(cell: Any) -> str:
+        return (
+            f"{float(f'{cell:.3g}'):,.10g}" if isinstance(cell, float) else "" if cell is None else str(cell)
+        )
+
+    for line in [header, ["---"] * len(header), *rows]:
+        print("|", " | ".join(map(text, line)), "|")
+    print()
+
+
+def run_jobs(python: str | None, folder: str, *jobs: dict[str, Any]) -> list[dict[str, float]]:
+    """Run jobs of `jobs.py` in one fresh process, under `python` or else this interpreter."""
+    command = [python or sys.executable, str(Path(__file__).with_name("jobs.py")), folder, json.dumps(jobs)]
+    # Thread pools that spin while they wait would count against the peer's CPU time.
+    settings = {"STABLEWM_HOME": folder, "OMP_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | settings)
+    if done.returncode:
+        raise SystemExit(f"A job failed under {command[0]}:\n{done.stderr}")
+    return json.loads(done.stdout.splitlines()[-1])
