@@ -86,7 +86,7 @@ def _announcing(twin: Callable[..., Any], describe: Callable[[Path], Any]) -> Ca
     return command
 
 
-_WRITERS = {
+_WRITERS: dict[str, Callable[..., Any]] = {
     "merge": data.merge_datasets,
     "select": data.select_episodes,
     "split": data.split_dataset,

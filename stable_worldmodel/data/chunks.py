@@ -36,7 +36,7 @@ def _seek_and_read(file: int, target: int, size: int, start: int) -> int:
 
 _function = ctypes.CDLL(None).pread if hasattr(os, "pread") else _seek_and_read
 add_symbol("swm_pread", ctypes.cast(_function, ctypes.c_void_p).value)
-_pread = types.ExternalFunction("swm_pread", types.intp(types.intc, types.intp, types.intp, types.int64))
+_pread: Any = types.ExternalFunction("swm_pread", types.intp(types.intc, types.intp, types.intp, types.int64))
 
 
 def row_bytes(column: Any) -> int:
@@ -93,13 +93,13 @@ class Packed:
         return [out[start:end] for start, end in zip([0, *ends.tolist()], ends.tolist(), strict=False)]
 
 
-@njit(forceinline=True, _nrt=False)
+@lz4.inlined
 def _put(out: np.ndarray, at: int, size: int, value: int) -> None:
     for i in range(size):
         out[at + i] = value >> 8 * (size - 1 - i) & 255
 
 
-@njit(forceinline=True, _nrt=False)
+@lz4.inlined
 def _get(data: np.ndarray, at: int) -> int:
     value = 0
     for i in range(_SIZE):
@@ -141,7 +141,7 @@ def _load(file: int, start: int, chunk: np.ndarray, block_bytes: int, bounds: np
     end = len(chunk) - _CHECKSUM
     if end < _HEADER or _pread(file, chunk.ctypes.data, len(chunk), start) != len(chunk):
         return False
-    checksum = 0
+    checksum = np.int64(0)
     for i in range(_CHECKSUM):
         checksum |= np.int64(chunk[end + i]) << 8 * i
     if checksum != lz4.fletcher32(chunk[:end]) or _get(chunk, 8) != block_bytes:

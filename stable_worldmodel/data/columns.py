@@ -55,7 +55,7 @@ class Column:
         if self._filters[0][2][:1] != (width * is_wide(self),) or dataset.chunks[1:] != self.shape[1:]:
             return None
         index = np.zeros((-(-self.shape[0] // self._chunk_rows), 2), np.int64)
-        cells, step = memoryview(index.ravel()), self._chunk_rows
+        cells, step = index.ravel().data, self._chunk_rows
 
         def note(chunk: Any) -> None:
             at = chunk[0][0] // step * 2

@@ -91,7 +91,7 @@ def _checked(episode: Any, number: int) -> Episodes:
             raise ValueError(
                 f"In episode {number}, {name!r} has {len(values)} rows and {longest!r} has {rows}."
             )
-    return Episodes(np.array([rows]), {"step_idx": np.arange(rows)} | columns)
+    return Episodes(np.array([rows]), {"step_idx": np.arange(rows), **columns})
 
 
 def _as_array(name: str, values: Any, number: int) -> np.ndarray:

@@ -18,6 +18,11 @@ _LAST_LITERALS, _LAST_MATCH = 5, 12  # the format keeps matches this far from a 
 _HASH_BITS = 12
 TABLE_SIZE = 1 << _HASH_BITS
 
+# These loops allocate nothing, so they can do without the atomic reference counting of their arrays.
+_OPTIONS: dict[str, Any] = {"_nrt": False}
+_uncounted, inlined = njit(**_OPTIONS), njit(forceinline=True, **_OPTIONS)
+_intrinsic: Any = intrinsic  # numba's own annotation counts the typing context as an argument
+
 
 def _pointer(context: Any, builder: Any, signature: Any, values: Any, first: int, kind: Any) -> Any:
     """A pointer to `kind` at the (byte array, index) that arguments `first` and `first + 1` give."""
@@ -25,17 +30,17 @@ def _pointer(context: Any, builder: Any, signature: Any, values: Any, first: int
     return builder.bitcast(builder.gep(array.data, [values[first + 1]]), kind.as_pointer())
 
 
-@intrinsic
+@_intrinsic
 def _word(typing: Any, data: Any, at: Any) -> Any:
     """Four bytes as one number."""
 
-    def build(context: Any, builder: Any, *call: Any) -> Any:
-        return builder.load(_pointer(context, builder, *call, 0, _WORD), align=1)  # type: ignore[call-arg]
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, values, 0, _WORD), align=1)
 
     return types.uint32(data, types.intp), build
 
 
-@intrinsic
+@_intrinsic
 def _equal_lanes(typing: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
     """How many of 32 bytes agree before the first that differs."""
 
@@ -48,7 +53,7 @@ def _equal_lanes(typing: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
     return types.int32(a, types.intp, b, types.intp), build
 
 
-@intrinsic
+@_intrinsic
 def _copy_lanes(typing: Any, target: Any, i: Any, source: Any, j: Any) -> Any:
     """Load 32 bytes, then store them."""
 
@@ -59,7 +64,7 @@ def _copy_lanes(typing: Any, target: Any, i: Any, source: Any, j: Any) -> Any:
     return types.void(target, types.intp, source, types.intp), build
 
 
-@njit(forceinline=True, _nrt=False)
+@inlined
 def copy(target: np.ndarray, to: int, source: np.ndarray, origin: int, count: int) -> None:
     """Copy `count` bytes. Up to 31 further bytes of `target` may be overwritten."""
     done, safe = 0, min(count, len(target) - to - _LANES + 1, len(source) - origin - _LANES + 1)
@@ -71,7 +76,7 @@ def copy(target: np.ndarray, to: int, source: np.ndarray, origin: int, count: in
         done += 1
 
 
-@njit(forceinline=True, _nrt=False)
+@inlined
 def _match(data: np.ndarray, at: int, earlier: int) -> int:
     length, most = 0, len(data) - _LAST_LITERALS - at
     while length + _LANES <= most:
@@ -84,7 +89,7 @@ def _match(data: np.ndarray, at: int, earlier: int) -> int:
     return length
 
 
-@njit(forceinline=True, _nrt=False)
+@inlined
 def _put_length(out: np.ndarray, end: int, length: int) -> int:
     """Write what a token's four bits cannot hold of `length`."""
     length -= 15
@@ -94,7 +99,7 @@ def _put_length(out: np.ndarray, end: int, length: int) -> int:
     return end
 
 
-@njit(forceinline=True, _nrt=False)
+@inlined
 def _get_length(block: np.ndarray, at: int, length: int) -> tuple[int, int]:
     more = length == 15
     while more and at < len(block):
@@ -103,7 +108,7 @@ def _get_length(block: np.ndarray, at: int, length: int) -> tuple[int, int]:
     return at, length
 
 
-@njit(forceinline=True, _nrt=False)
+@inlined
 def _put_literals(out: np.ndarray, end: int, data: np.ndarray, first: int, count: int, match: int) -> int:
     out[end] = min(count, 15) << 4 | min(match, 15)
     end = _put_length(out, end + 1, count)
@@ -111,11 +116,11 @@ def _put_literals(out: np.ndarray, end: int, data: np.ndarray, first: int, count
     return end + count
 
 
-@njit(_nrt=False)
+@_uncounted
 def encode(data: np.ndarray, stride: int, table: np.ndarray, out: np.ndarray) -> int:
     """Compress `data`, whose lines are `stride` bytes long. `out` needs 1% + 16 bytes more room than it."""
-    for slot in range(len(table)):
-        table[slot] = 0
+    for i in range(len(table)):
+        table[i] = 0
     at, anchor, end = 1, 0, 0
     while at < len(data) - _LAST_MATCH:
         slot = np.uint32(_word(data, at) * np.uint32(2654435761)) >> np.uint32(32 - _HASH_BITS)
@@ -138,7 +143,7 @@ def encode(data: np.ndarray, stride: int, table: np.ndarray, out: np.ndarray) ->
     return _put_literals(out, end, data, anchor, len(data) - anchor, 0)
 
 
-@njit(_nrt=False)
+@_uncounted
 def decode(block: np.ndarray, out: np.ndarray) -> bool:
     """Whether `block` is valid and fills `out` exactly. No input makes it reach outside either array."""
     at = end = 0
@@ -174,7 +179,7 @@ def decode(block: np.ndarray, out: np.ndarray) -> bool:
 def fletcher32(data: np.ndarray) -> int:
     """HDF5's checksum, summed in spans short enough for 32-bit lanes."""
     words = data[: len(data) // 2 * 2].view(np.uint16)
-    low = high = 0
+    low = high = np.int64(0)
     for first in range(0, len(words), 256):
         span, total, weighted = words[first : first + 256], np.uint32(0), np.uint32(0)
         for i in range(len(span)):
@@ -188,4 +193,4 @@ def fletcher32(data: np.ndarray) -> int:
     if low == 0:
         return 0
     # HDF5 reads words big-endian, which modulo 65535 is a factor of 256; and it writes 0 as 65535.
-    return ((high * 256 + 65534) % 65535 + 1) << 16 | ((low * 256 + 65534) % 65535 + 1)
+    return int(((high * 256 + 65534) % 65535 + 1) << 16 | ((low * 256 + 65534) % 65535 + 1))

@@ -77,7 +77,7 @@ class Draft:
         """Takes packed and numbered episodes."""
         self._waiting.append(episodes)
         self.episodes += len(episodes.lengths)
-        self._bytes += sum(values.data.nbytes for values in episodes.columns.values())  # type: ignore[union-attr]
+        self._bytes += sum(values.data.nbytes for values in dict[str, Any](episodes.columns).values())
         if self._bytes >= _BUFFERED_BYTES:
             self._flush()
 
