@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sized
 from importlib import import_module
 from numbers import Real
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
 def whole(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value) or value % 1:
         raise ValueError(f"{name} must be a whole number, not {value!r}.")
-    if not low <= (result := math.floor(value)) <= high:
+    if not low <= (result := int(cast(float, value))) <= high:
         raise ValueError(f"{name} must be from {low:,} to {high:,}, not {value!r}.")
     return result
 
@@ -79,8 +79,7 @@ def require(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise ImportError(
-            f"This needs the {extra!r} extra ({error}). In the stable_worldmodel clone, run: "
-            f'pip install ".[{extra}]"'
+            f'This needs the {extra!r} extra ({error}). In the stable_worldmodel clone, run: pip install ".[{extra}]"'
         ) from error
 
 

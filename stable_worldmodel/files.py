@@ -24,9 +24,7 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
-                    )
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -38,15 +36,15 @@ for _tag, _pattern in {
     "float": r"[-+]?((\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?|\.inf)|\.nan",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(
-        f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$", re.IGNORECASE), None
-    )
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$", re.IGNORECASE), None)
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: int(node.value.replace("_", "")))
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         tree = yaml.load(text, _Loader)
+    except yaml.reader.ReaderError as error:
+        raise ValueError(f"{source} is not UTF-8 text (at byte {error.position}); save it as UTF-8.") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         detail = re.sub(r'in "<\w+ string>", ', "at ", str(error))
         raise ValueError(f"{source} is not valid YAML: {detail}") from None

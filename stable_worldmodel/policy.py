@@ -1,6 +1,7 @@
 """Policies: from a batch of infos to a batch of actions."""
 
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
@@ -70,7 +71,7 @@ class RandomPolicy(ScriptedPolicy):
         space = self.env.single_action_space
         if isinstance(space, gym.spaces.Box):
             if space.is_bounded():
-                draw = self.rng.uniform if space.dtype.kind == "f" else self.rng.integers  # type: ignore[union-attr]
+                draw = self.rng.uniform if space.dtype.kind == "f" else self.rng.integers
                 return draw(space.low, space.high, space.shape)
             return self.rng.normal(shape=space.shape).clip(space.low, space.high)
         if isinstance(space, gym.spaces.MultiBinary):
@@ -101,7 +102,12 @@ def as_policy(policy: BasePolicy | Callable[[Info], np.ndarray]) -> BasePolicy:
     if isinstance(policy, BasePolicy):
         return policy
     if not callable(policy) and not hasattr(policy, "get_action"):
-        raise ValueError(
-            f"A policy is a function of the info, or has get_action(info); {policy!r} is neither."
-        )
+        raise ValueError(f"A policy is a function of the info, or has get_action(info); {policy!r} is neither.")
     return _Adapter(policy)
+
+
+def __getattr__(name: str) -> Any:
+    """The planning policy is reachable from here too, without this module loading torch."""
+    if name in ("WorldModelPolicy", "PlanConfig"):
+        return getattr(import_module("stable_worldmodel.planning"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

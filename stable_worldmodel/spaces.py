@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 from PIL import ImageColor
 
 from stable_worldmodel import checks
@@ -54,9 +54,7 @@ class Factor:
         self.range = self._pair(low, high)
         self.limits = self._pair(*limits) if limits else self.range
         if (self.limits[0] > self.range[0]).any() or (self.limits[1] < self.range[1]).any():
-            raise ValueError(
-                f"Limits {show_range(self.limits)} must hold the range {show_range(self.range)}."
-            )
+            raise ValueError(f"Limits {show_range(self.limits)} must hold the range {show_range(self.range)}.")
         self.kind = checks.choose("factor kind", kind, KINDS)
         self.constrain_fn, self.needs, self.apply = constrain_fn, dict(needs or {}), apply
         if init_value is None:
@@ -88,7 +86,7 @@ class Factor:
         return stored.astype(self.dtype)[()]
 
     @staticmethod
-    def within(values: np.ndarray, bounds: Sequence[ArrayLike]) -> np.ndarray:
+    def within(values: np.ndarray, bounds: Sequence[ArrayLike]) -> Any:
         """Which of a batch of values lie in (low, high)."""
         inside = (values >= bounds[0]) & (values <= bounds[1])
         return inside.all(axis=tuple(range(1, inside.ndim)))
@@ -116,12 +114,12 @@ class Box(Factor, gym.spaces.Box):
         high: ArrayLike,
         shape: Sequence[int] | None = None,
         init_value: Any = None,
-        dtype: DTypeLike = np.float32,
+        dtype: Any = np.float32,
         **declaration: Any,
     ) -> None:
         if shape is None:
             shape = np.broadcast_shapes(np.shape(low), np.shape(high), np.shape(init_value))
-        super().__init__(np.full(shape, low, dtype), np.full(shape, high, dtype), shape, np.dtype(dtype).type)
+        super().__init__(np.full(shape, low, dtype), np.full(shape, high, dtype), shape, np.dtype(dtype))
         self._declare(self.low, self.high, init_value, **declaration)
 
 
@@ -157,9 +155,7 @@ class Discrete(Factor, gym.spaces.Discrete):
 class MultiDiscrete(Factor, gym.spaces.MultiDiscrete):
     """Several whole numbers; entry i trains on `nvec[i]` values from `start`."""
 
-    def __init__(
-        self, nvec: ArrayLike, init_value: Any = None, start: ArrayLike = 0, **declaration: Any
-    ) -> None:
+    def __init__(self, nvec: ArrayLike, init_value: Any = None, start: ArrayLike = 0, **declaration: Any) -> None:
         super().__init__(np.asarray(nvec), start=np.broadcast_to(start, np.shape(nvec)))
         self._declare(self.start, self.start + self.nvec - 1, init_value, **declaration)
 
@@ -237,9 +233,7 @@ class Dict(gym.spaces.Dict):
 
     def all_constraints(self) -> list[Constraint]:
         """The declared constraints, and one for each `constrain_fn` in the tree."""
-        paths = dict.fromkeys(
-            key.rsplit(".", up)[0] for key in self.leaves for up in range(key.count(".") + 1)
-        )
+        paths = dict.fromkeys(key.rsplit(".", up)[0] for key in self.leaves for up in range(key.count(".") + 1))
         nodes = [
             (self, self.names()),
             *((self[path], self.select(path)) for path in paths if self[path].constrain_fn),
@@ -261,9 +255,7 @@ class Dict(gym.spaces.Dict):
         return holds
 
     def defaults(self, count: int) -> Factors:
-        return {
-            key: np.repeat(np.asarray(leaf.init_value)[None], count, 0) for key, leaf in self.leaves.items()
-        }
+        return {key: np.repeat(np.asarray(leaf.init_value)[None], count, 0) for key, leaf in self.leaves.items()}
 
     def show(self, factors: Factors, row: int = 0) -> None:
         """Make one row of a batch the leaves' current `.value`."""
@@ -293,7 +285,7 @@ class Dict(gym.spaces.Dict):
             self.seeds = SeedCounter(seed)
         return super().seed(seed)
 
-    def table(self) -> list[tuple[str, ...]]:
+    def table(self) -> Sequence[Sequence[str]]:
         """A header, then one row of text per factor."""
         return [("factor", "kind", "type", "training range", "limits", "default")] + [
             (

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -61,7 +62,11 @@ class Streams:
     def __len__(self) -> int:
         return len(self._bases)
 
-    def _draw(self, normal: bool, offset: ArrayLike, scale: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    def seek(self, step: int) -> None:
+        """Go to the draws that belong to a step, whatever was drawn or skipped before it."""
+        self._count = (step + 1) << 24
+
+    def _draw(self, normal: bool, offset: Any, scale: Any, shape: tuple[int, ...]) -> np.ndarray:
         out = np.empty((len(self._bases), *shape))
         self._count += 1
         if isinstance(offset, float) and isinstance(scale, float):

@@ -36,7 +36,7 @@ class Constraint:
     """
 
     keys: tuple[str, ...]
-    holds: Callable[[Factors], np.ndarray]
+    holds: Callable[[Factors], Any]
     rule: str
     refused_pins: int | None = None
 
@@ -48,9 +48,7 @@ def contrast(front: str, *behind: str) -> list[Constraint]:
         gap = factors[front].astype(np.int32) - factors[back]
         return (gap * gap).sum(-1) >= _MIN_CONTRAST**2
 
-    return [
-        Constraint((front, back), partial(apart, back), "the colours must differ visibly") for back in behind
-    ]
+    return [Constraint((front, back), partial(apart, back), "the colours must differ visibly") for back in behind]
 
 
 def take(factors: Factors, rows: Any) -> Factors:
@@ -87,8 +85,7 @@ class Variation:
     ) -> None:
         given = checks.entries("reset option", options, OPTIONS)
         listed, held_out = (
-            [] if given.get(name) is None else space.select(given[name])
-            for name in ("variation", "variation_held_out")
+            [] if given.get(name) is None else space.select(given[name]) for name in ("variation", "variation_held_out")
         )
         self.space = space
         self.always = space.select(space.always if always is None else always)
@@ -126,11 +123,7 @@ class Variation:
         if not isinstance(bounds, list | tuple | np.ndarray) or np.ndim(bounds[:1]) == 0 or len(bounds) != 2:
             raise ValueError(f"The range of {key} must be [low, high], not {bounds!r}.")
         low, high = (
-            np.asarray(
-                leaf.convert(
-                    np.full(leaf.shape, end) if isinstance(end, int | float | np.number) else end, key
-                )
-            )
+            np.asarray(leaf.convert(np.full(leaf.shape, end) if isinstance(end, int | float | np.number) else end, key))
             for end in bounds
         )
         if (low > high).any():
@@ -164,7 +157,15 @@ class Variation:
             factors[key] = self._sample(key, bounds, seeds, 0)
         self._mend(factors, seeds, plain, {}, self.space.all_constraints(), 1)
         kept = [key for key in plain if np.array_equal(plain[key], self.ranges.get(key, ()))]
-        return self.redraw(factors, seeds, keep=kept)
+        result = self.redraw(factors, seeds, keep=kept)
+        # A start that gave way to a draw which was then dropped as well has no reason to stay moved.
+        unmoved = result | {key: factors[key] for key in kept}
+        fits = np.ones(len(seeds), bool)
+        for constraint in self.constraints:
+            fits &= set(constraint.keys).isdisjoint(kept) or constraint.holds(unmoved)
+        for key in kept:
+            result[key][fits] = factors[key][fits]
+        return result
 
     def redraw(self, factors: Factors, seeds: np.ndarray, keep: Iterable[str] = ()) -> Factors:
         """`factors` with the pins set and the drawn keys, but for `keep`, drawn afresh."""
@@ -176,9 +177,7 @@ class Variation:
         self._mend(factors, seeds, self.ranges, self.pinned, self.constraints, _MAX_DRAWS + 1)
         return factors
 
-    def _sample(
-        self, key: str, bounds: tuple[np.ndarray, np.ndarray], seeds: np.ndarray, count: int
-    ) -> np.ndarray:
+    def _sample(self, key: str, bounds: tuple[np.ndarray, np.ndarray], seeds: np.ndarray, count: int) -> np.ndarray:
         leaf, streams = self.space.leaves[key], Streams(seeds, f"variation.{key}", count)
         return (streams.integers if leaf.whole else streams.uniform)(*bounds, leaf.shape).astype(leaf.dtype)
 

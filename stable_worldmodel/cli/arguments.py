@@ -71,23 +71,19 @@ def _checked(name: str, value: Any, annotation: Any) -> Any:
 
 def parse(prog: str, function: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]:
     """The function's arguments. Flags overrule the config file; the leading arguments may go without their flag."""
-    parameters = inspect.signature(function, eval_str=True).parameters
+    parameters = inspect.signature(function).parameters
     doc = docstring_parser.parse(function.__doc__ or "", docstring_parser.Style.GOOGLE)
     helps = {entry.arg_name: entry.description or "" for entry in doc.params}
     required = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]
     leading = required or list(parameters)[:1]
-    usage = " ".join(
-        [prog, *(name.upper() if required else f"[{name.upper()}]" for name in leading), "[options]"]
-    )
-    parser = _Parser(
-        prog, usage, doc.short_description, allow_abbrev=False, argument_default=argparse.SUPPRESS
-    )
+    usage = " ".join([prog, *(name.upper() if required else f"[{name.upper()}]" for name in leading), "[options]"])
+    parser = _Parser(prog, usage, doc.short_description, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     parser.add_argument("--config", metavar="FILE", help="a YAML file that holds any of the arguments below")
     for name, parameter in parameters.items():
         flag, kinds, default = f"--{name.replace('_', '-')}", _kinds(parameter.annotation), parameter.default
-        text = (
-            helps.get(name, "") + ("" if default in (None, parameter.empty) else f" (default: {default})")
-        ).replace("%", "%%")
+        text = (helps.get(name, "") + ("" if default in (None, parameter.empty) else f" (default: {default})")).replace(
+            "%", "%%"
+        )
         if kinds == {bool}:
             parser.add_argument(flag, nargs="?", const="true", metavar="BOOL", help=text)
             parser.add_argument(
@@ -124,16 +120,12 @@ def parse(prog: str, function: Callable[..., Any], words: Sequence[str]) -> dict
         content = read_yaml(path)
         try:
             entries = checks.entries("argument", _underscored(content), parameters)
-            arguments = {
-                name: _checked(name, value, parameters[name].annotation) for name, value in entries.items()
-            }
+            arguments = {name: _checked(name, value, parameters[name].annotation) for name, value in entries.items()}
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
     for name, typed in given.items():
         flag, annotation = f"--{name.replace('_', '-')}", parameters[name].annotation
-        value = _checked(
-            flag, typed if isinstance(typed, str) else _from_words(typed, annotation, flag), annotation
-        )
+        value = _checked(flag, typed if isinstance(typed, str) else _from_words(typed, annotation, flag), annotation)
         both = isinstance(value, dict) and isinstance(arguments.get(name), dict)
         arguments[name] = arguments[name] | value if both else value
     if missing := [name for name in required if name not in arguments]:
@@ -143,7 +135,5 @@ def parse(prog: str, function: Callable[..., Any], words: Sequence[str]) -> dict
 
 def _underscored(content: Any) -> Any:
     return (
-        {str(key).replace("-", "_"): value for key, value in content.items()}
-        if isinstance(content, dict)
-        else content
+        {str(key).replace("-", "_"): value for key, value in content.items()} if isinstance(content, dict) else content
     )

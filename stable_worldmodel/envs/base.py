@@ -144,9 +144,7 @@ class Simulator(BatchEnv):
         """The start states."""
 
     @abstractmethod
-    def advance(
-        self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray
-    ) -> np.ndarray:
+    def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
         """The next states. Rows where `active` is false are ignored, so they may be skipped."""
 
     @abstractmethod
@@ -195,24 +193,20 @@ class Simulator(BatchEnv):
 
     def reset(self, seeds: np.ndarray, options: Options = None, pins: Factors | None = None) -> None:
         groups = [
-            self._start(seeds[rows], own, take(pins or {}, rows))
-            for rows, own in self.groups(len(seeds), options)
+            self._start(seeds[rows], own, take(pins or {}, rows)) for rows, own in self.groups(len(seeds), options)
         ]
         factors, states, goals, given = zip(*groups, strict=True)
         self.factors = {key: np.concatenate([part[key] for part in factors]) for key in factors[0]}
-        self.seeds, self.state, self.goal_given = seeds, np.concatenate(states), np.concatenate(given)
+        self.seeds, self.state = seeds, np.concatenate(states)
+        self.state_given, self.goal_given = np.concatenate(given).T
         self.goal = np.concatenate(goals) if self.has_goal else None
         described = {} if self.goal is None else self.describe(self.goal)
         self._goal_info = {f"goal_{name}": values for name, values in described.items()}
         self.variation_space.show(self.factors)
 
-    def _start(
-        self, seeds: np.ndarray, options: Any, pins: Factors
-    ) -> tuple[Factors, np.ndarray, Any, np.ndarray]:
+    def _start(self, seeds: np.ndarray, options: Any, pins: Factors) -> tuple[Factors, np.ndarray, Any, np.ndarray]:
         variation, own = self.split_options(options)
-        given = {
-            name: self._checked(name, value, len(seeds)) for name, value in own.items() if value is not None
-        }
+        given = {name: self._checked(name, value, len(seeds)) for name, value in own.items() if value is not None}
         variation.pin(pins)
         factors = variation.draw(seeds)
         given = {name: self.complete(value, factors, seeds) for name, value in given.items()}
@@ -221,10 +215,8 @@ class Simulator(BatchEnv):
         if goal is None and self.has_goal:
             goal = self.initial_goal(factors, seeds)
         for name, value in given.items():
-            factors |= {
-                key: label.astype(factors[key].dtype) for key, label in self.labels_for(name, value).items()
-            }
-        return factors, state, goal, np.full(len(seeds), "goal_state" in given)
+            factors |= {key: label.astype(factors[key].dtype) for key, label in self.labels_for(name, value).items()}
+        return factors, state, goal, np.full((len(seeds), 2), ["state" in given, "goal_state" in given])
 
     def _checked(self, name: str, value: Any, count: int) -> np.ndarray:
         sizes = " or ".join(map(str, self.state_sizes))

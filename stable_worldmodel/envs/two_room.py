@@ -1,5 +1,6 @@
 """TwoRoom: a disc moves between two rooms through doors in a wall."""
 
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -18,9 +19,7 @@ SLOWEST = 1.75
 SUCCESS_DISTANCE = 16
 
 # Each border line is an outline of its own: one frame-shaped outline would span the whole image.
-_OUTLINES = Outlines(
-    *(rectangles(box) for a in (10, 210) for box in ((a, 0, a + 4, SIZE), (0, a, SIZE, a + 4)))
-)
+_OUTLINES = Outlines(*(rectangles(box) for a in (10, 210) for box in ((a, 0, a + 4, SIZE), (0, a, SIZE, a + 4))))
 
 
 def _factors(render_target: bool) -> Dict:
@@ -51,17 +50,10 @@ def _factors(render_target: bool) -> Dict:
     )
     ends = ("target.position", "agent.position")
     constraints = [
-        Constraint(
-            (*doors, "agent.radius"), lambda f: _fitting_doors(f).any(1), "a door must fit the agent", 2
-        ),
+        Constraint((*doors, "agent.radius"), lambda f: _fitting_doors(f).any(1), "a door must fit the agent", 2),
         Constraint((ends[1], *wall, *doors), _outside_wall, "the agent cannot start in the wall", 1),
-        *(
-            Constraint((key, *wall), lambda f, k=key: _in_a_room(f[k], f), "it must lie in a room")
-            for key in ends
-        ),  # type: ignore[misc]
-        Constraint(
-            (*ends, "task.min_steps", *doors, *wall), _far_enough, "the target must be far enough away"
-        ),
+        *(Constraint((key, *wall), partial(_in_a_room, key), "it must lie in a room") for key in ends),
+        Constraint((*ends, "task.min_steps", *doors, *wall), _far_enough, "the target must be far enough away"),
         *contrast("agent.color", "background.color", "door.color", "wall.color"),
         *contrast("target.color", "background.color", "agent.color"),
         *contrast("door.color", "wall.color"),
@@ -101,7 +93,8 @@ def _outside_wall(factors: Factors) -> np.ndarray:
     return (np.abs(across - CENTRE) >= _clearance(factors)) | _at_a_door(along, factors)
 
 
-def _in_a_room(points: np.ndarray, factors: Factors) -> np.ndarray:
+def _in_a_room(key: str, factors: Factors) -> np.ndarray:
+    points = factors[key]
     inside = (np.abs(points - CENTRE) <= CENTRE - MARGIN - factors["agent.radius"]).all(1)
     return inside & (np.abs(_wall_frame(points, factors)[:, 0] - CENTRE) >= _clearance(factors))
 
@@ -120,9 +113,7 @@ def _far_enough(factors: Factors) -> np.ndarray:
     """The target can be reached, and is `task.min_steps` steps away at the slowest training speed."""
     start, end = (_wall_frame(factors[key], factors) for key in ("agent.position", "target.position"))
     straight = np.linalg.norm(start - end, axis=1)
-    way = np.where(
-        (start[:, 0] < CENTRE) == (end[:, 0] < CENTRE), straight, _best_door(start, end, factors)[1]
-    )
+    way = np.where((start[:, 0] < CENTRE) == (end[:, 0] < CENTRE), straight, _best_door(start, end, factors)[1])
     return (straight >= SUCCESS_DISTANCE) & (way >= SLOWEST * factors["task.min_steps"]) & np.isfinite(way)
 
 
@@ -160,9 +151,7 @@ class TwoRoom(Simulator):
             raise ValueError(f"options[{option!r}] must lie in the arena, 0 to {SIZE}, not {state.tolist()}.")
         return {"agent.position" if option == "state" else "target.position": state}
 
-    def advance(
-        self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray
-    ) -> np.ndarray:
+    def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
         radius = factors["agent.radius"]
         moved = state + action.clip(-1, 1).astype(float) * factors["agent.speed"]
         moved = _wall_frame(moved.clip(MARGIN + radius, SIZE - MARGIN - radius), factors)
@@ -201,7 +190,7 @@ class TwoRoom(Simulator):
         scene = Scene(factors["background.color"], (0, 0, SIZE, SIZE), _OUTLINES)
         upright, half = factors["wall.axis"] == 1, factors["wall.thickness"] // 2
 
-        def stretch(color: str, start: np.ndarray, end: np.ndarray) -> None:
+        def stretch(color: str, start: np.ndarray, end: Any) -> None:
             middle, reach = (start + end) / 2, np.maximum(end - start, 0) / 2
             centre = _wall_frame(np.column_stack([np.full(len(middle), CENTRE), middle]), factors)
             width, height = np.where(upright, half, reach), np.where(upright, reach, half)
@@ -209,9 +198,7 @@ class TwoRoom(Simulator):
 
         # The wall is drawn in pieces: under a door its soft edge would show as a line.
         doors, sizes, active = factors["door.position"], factors["door.size"], _active_doors(factors)
-        starts, ends = (
-            np.sort(np.where(active, edge, SIZE), axis=1).T for edge in (doors - sizes, doors + sizes)
-        )
+        starts, ends = (np.sort(np.where(active, edge, SIZE), axis=1).T for edge in (doors - sizes, doors + sizes))
         for start, end in zip(starts, ends, strict=True):
             stretch("door.color", start, end)
         for start, end in zip([0 * half, *ends], [*starts, SIZE], strict=True):
@@ -261,10 +248,12 @@ class WanderPolicy(ExpertPolicy):
         super().__init__(action_noise, seed)
 
     def get_action(self, info: Info) -> np.ndarray:
-        position, fresh = info["sim_state"], self.rng.uniform(MARGIN, SIZE - MARGIN, (2,))
+        # Waypoints lean towards the edges, since the ways between them lean towards the middle.
+        fresh = CENTRE + (CENTRE - MARGIN - 7) * np.sin(self.rng.uniform(-np.pi / 2, np.pi / 2, (2,)))
+        position = info["sim_state"]
         if not info["step_idx"].any():
             self._waypoint = fresh
         arrived = ((position - self._waypoint) ** 2).sum(1) < 10**2
-        bored = self.rng.uniform() < 0.03
+        bored = self.rng.uniform() < 0.02
         self._waypoint = np.where((arrived | bored)[:, None], fresh, self._waypoint)
         return self._towards(position, self._waypoint)

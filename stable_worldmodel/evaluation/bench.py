@@ -28,11 +28,7 @@ class DoNothingPolicy(ScriptedPolicy):
 
     def get_action(self, info: Info) -> np.ndarray:
         space = self.env.single_action_space
-        nothing = (
-            np.clip(0, space.low, space.high)
-            if isinstance(space, gym.spaces.Box)
-            else getattr(space, "start", 0)
-        )
+        nothing = np.clip(0, space.low, space.high) if isinstance(space, gym.spaces.Box) else getattr(space, "start", 0)
         return np.broadcast_to(nothing, (len(info["step_idx"]), *space.shape))
 
 
@@ -43,11 +39,12 @@ def run(
     seeds: np.ndarray,
     options: Mapping[str, Any],
     pins: Factors | None = None,
+    stride: int = 1,
 ) -> Episodes:
     world.set_policy(policy)
     world.max_episode_steps, world.num_envs = steps, len(seeds)
     world.envs.num_envs = len(seeds)
-    return world.rollout(seeds, options, pins=pins)
+    return world.rollout(seeds, options, pins=pins, stride=stride)
 
 
 def grid(episodes: Episodes, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,8 +62,6 @@ def batches(count: int, size: int) -> Iterator[np.ndarray]:
     return (np.arange(first, min(first + size, count)) for first in range(0, count, size))
 
 
-def given_scene(
-    scene: Mapping[str, np.ndarray], factors: Factors, rows: np.ndarray
-) -> tuple[dict[str, Any], Factors]:
+def given_scene(scene: Mapping[str, np.ndarray], factors: Factors, rows: np.ndarray) -> tuple[dict[str, Any], Factors]:
     """The reset options and pins that restore stored starts, goals and factors."""
     return {name: scene[name][rows] for name in ("state", "goal_state") if name in scene}, take(factors, rows)

@@ -106,9 +106,7 @@ def testset(
 testset.__test__ = False  # type: ignore[attr-defined]  # not one of pytest's
 
 
-def compare(
-    results: list[str | Path], out: str | Path, labels: list[str] | None = None, progress: bool = True
-) -> Path:
+def compare(results: list[str | Path], out: str | Path, labels: list[str] | None = None, progress: bool = True) -> Path:
     """Set evaluations on one test set side by side, in a report and tables.
 
     Args:
@@ -122,9 +120,7 @@ def compare(
 
     models, folder = comparison.load_results(results, labels), Path(out).expanduser()
     if (folder / "results.json").exists():
-        raise ValueError(
-            f"{folder} holds an evaluation, whose report would be replaced; choose another folder."
-        )
+        raise ValueError(f"{folder} holds an evaluation, whose report would be replaced; choose another folder.")
     rows = comparison.comparison_rows(models)
     outputs.write_tables(folder, rows)
     write_text(folder / "report.html", report.report_page(models))

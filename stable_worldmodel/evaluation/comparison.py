@@ -31,27 +31,22 @@ def load_results(paths: Sequence[str | Path], labels: Sequence[str] | None) -> M
             raise ValueError(f"{path} is not an evaluation's results.json: {error!r}") from error
         if results[-1][2] != results[0][2]:
             raise ValueError(
-                f"{path} and {results[0][0]} come from different test sets or scores, {results[-1][2]} and {results[0][2]}. "
+                f"{path} and {results[0][0]} come from different test sets or scores, "
+                f"{results[-1][2]} and {results[0][2]}. "
                 "Evaluate both on one file made by `swm testset`."
             )
     names = [result["model"]["name"] for _, result, _ in results]
     models: dict[str, list[Result]] = {}
     for index, (path, result, _) in enumerate(results):
         models.setdefault(
-            str(labels[index])
-            if labels
-            else names[index]
-            if len(set(names)) == len(names)
-            else str(path.parent),
+            str(labels[index]) if labels else names[index] if len(set(names)) == len(names) else str(path.parent),
             [],
         ).append(result)
     return models
 
 
 def scenario_names(models: Models) -> list[str]:
-    return list(
-        dict.fromkeys(one["name"] for runs in models.values() for run in runs for one in run["scenarios"])
-    )
+    return list(dict.fromkeys(one["name"] for runs in models.values() for run in runs for one in run["scenarios"]))
 
 
 def _columns(runs: Sequence[Result], name: str) -> np.ndarray | None:

@@ -4,7 +4,6 @@ import io
 import json
 import shutil
 from collections.abc import Mapping
-from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -64,16 +63,12 @@ class OODEvaluator:
         frozen = suite = None if suite is None else load_suite(suite)
         if isinstance(frozen, TestSet):
             if (episodes, seed, data) != (None, None, None):
-                raise ValueError(
-                    "A frozen test set has its own episodes; `episodes`, `seed` and `data` do not apply."
-                )
+                raise ValueError("A frozen test set has its own episodes; `episodes`, `seed` and `data` do not apply.")
             suite = frozen.suite
         live = dataset is None or "sim_state" in dataset.column_names
         origin = (dataset.provenance if dataset is not None else subject.record).get("world", {})
-        overrides = {
-            name: value for name, value in (("episodes", episodes), ("seed", seed)) if value is not None
-        }
-        chosen = replace(self._suite(suite, env, origin, live, dataset is None), **overrides)
+
+        chosen = self._suite(suite, env, origin, live, dataset is None).resized(episodes, seed)
         if subject.model and chosen.goal_offset < subject.model.spec.frameskip:
             raise ValueError(
                 f"{chosen.source}: goal_offset is shorter than one step of the model, {subject.model.spec.frameskip}."
@@ -113,18 +108,14 @@ class OODEvaluator:
                     raise
                 self.skipped[scenario.name] = str(error.__cause__)
 
-    def _suite(
-        self, given: Any, env: str | None, origin: Mapping[str, Any], live: bool, fresh: bool
-    ) -> Suite:
+    def _suite(self, given: Any, env: str | None, origin: Mapping[str, Any], live: bool, fresh: bool) -> Suite:
         subject, named = self.subject, env or origin.get("env_name") or (given and given.env)
         env = resolve(named) if named and live else None
         arguments = env_arguments(origin) if env == origin.get("env_name") else {}
         if given is not None:
             return given.tried_in(env, arguments) if env else given
         if env is None and live:
-            raise ValueError(
-                "Name the `env` to evaluate in, or a dataset as `data`: the model's own data did not say."
-            )
+            raise ValueError("Name the `env` to evaluate in, or a dataset as `data`: the model's own data did not say.")
         # The nominal scenario keeps what all training episodes were pinned to.
         pins = subject.record.get("seen", {}).get("pinned") if fresh else None
         return standard_suite(
@@ -140,9 +131,9 @@ class OODEvaluator:
         folder = None if out is None else Path(out).expanduser()
         testset, about = self.testset, self.subject.describe()
         # Nothing tells whether a plain policy is still the same one, so its runs start afresh.
-        key = sha256(
-            json.dumps([testset.hash, about["policy"], about.get("bf16"), __version__]).encode()
-        ).hexdigest()[:16]
+        key = sha256(json.dumps([testset.hash, about["policy"], about.get("bf16"), __version__]).encode()).hexdigest()[
+            :16
+        ]
         partial = folder / f".partial-{key}" if folder and self.subject.model else None
         measured = []
         with progress_bar("Evaluating", len(self.indices), self.progress) as advance:
@@ -176,8 +167,7 @@ class OODEvaluator:
         }
         if folder:
             media = [
-                {name[6:]: values for name, values in one.items() if name.startswith("media:")}
-                for one in measured
+                {name[6:]: values for name, values in one.items() if name.startswith("media:")} for one in measured
             ]
             write_outputs(folder, result, media)
             if partial:
@@ -199,7 +189,7 @@ class OODEvaluator:
     def _describe(self, index: int, measured: Mapping[str, np.ndarray]) -> dict[str, Any]:
         scenario, space = (
             self.testset.suite.scenarios[index],
-            self.trial.world and self.trial.world.envs.variation_space,
+            self.trial.world.envs.variation_space if self.trial.world else None,
         )
         outside = {name[8:]: float(value) for name, value in measured.items() if name.startswith("outside:")}
         return {
@@ -220,11 +210,7 @@ class OODEvaluator:
             ((key, value),) = pins.items()
             usual = self.testset.scenes.get(f"variation.{space.select(key)[0]}")
             default = np.unique(space.leaves[space.select(key)[0]].init_value if usual is None else usual[0])
-            return (
-                float(default[0])
-                if len(default) == 1 and np.all(np.ravel(value) == scenario.severity)
-                else None
-            )
+            return float(default[0]) if len(default) == 1 and np.all(np.ravel(value) == scenario.severity) else None
         swept = [
             name
             for name, value in shifts[0]["params"].items()

@@ -42,18 +42,16 @@ def picture(frames: np.ndarray, animate: bool = False) -> str:
     return _uri("png", buffer.getvalue())
 
 
-def chart(
-    series: Series, x_label: str, y_label: str, percent: bool = False, dashed: Series | None = None
-) -> str:
+def chart(series: Series, x_label: str, y_label: str, percent: bool = False, dashed: Series | None = None) -> str:
     """Lines with their 95% bands, in the order of COLORS; `dashed` lines are grey."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
         figure = Figure((3.4, 2.3))
         axes = figure.add_axes((0.17, 0.2, 0.8, 0.76))
         for index, points in enumerate([*series.values(), *(dashed or {}).values()]):
-            known = np.array(
-                [[x, *(one[key] for key in ("mean", "low", "high"))] for x, one in points if one]
-            ).reshape(-1, 4)
+            known = np.array([[x, *(one[key] for key in ("mean", "low", "high"))] for x, one in points if one]).reshape(
+                -1, 4
+            )
             x, (mean, low, high) = known[:, 0], known[:, 1:].T * (100 if percent else 1)
             if index < len(series):
                 color = COLORS[index % len(COLORS)]
@@ -74,8 +72,7 @@ def traces(truth: np.ndarray, guess: np.ndarray, frameskip: int) -> str:
         moving = np.argsort(-np.ptp(truth, axis=0))[:4]
         return {
             str(i): [
-                (t * frameskip, dict.fromkeys(("mean", "low", "high"), value))
-                for t, value in enumerate(values[:, i])
+                (t * frameskip, dict.fromkeys(("mean", "low", "high"), value)) for t, value in enumerate(values[:, i])
             ]
             for i in moving
         }

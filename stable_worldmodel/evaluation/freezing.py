@@ -1,7 +1,6 @@
 """Writing a test set to its file, and as an ordinary dataset for other frameworks."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +28,11 @@ def freeze(
         pixels = make_world(Suite(source, source="the test set"), image_shape).image_shape is not None
         source = standard_suite(source, pixels)
     given = load_suite(source)
-    overrides = {name: value for name, value in (("episodes", episodes), ("seed", seed)) if value is not None}
-    if isinstance(given, TestSet) and overrides:
+    if isinstance(given, TestSet) and (episodes, seed) != (None, None):
         raise ValueError("A frozen test set has its own episodes; `episodes` and `seed` do not apply.")
-    frozen = given if isinstance(given, TestSet) else TestSet.draw(replace(given, **overrides))  # type: ignore[arg-type]
+    frozen = given if isinstance(given, TestSet) else TestSet.draw(given.resized(episodes, seed))
     if out.exists() and not overwrite and TestSet.load(out).hash != frozen.hash:
-        raise ValueError(
-            f"{out} holds another test set. Choose another name, or pass overwrite to replace it."
-        )
+        raise ValueError(f"{out} holds another test set. Choose another name, or pass overwrite to replace it.")
     frozen.save(out)
     if export is not None:
         write_dataset(export, _replays(frozen, image_shape), overwrite)
@@ -52,22 +48,15 @@ def _replays(testset: TestSet, image_shape: Any) -> Iterator[dict[str, Any]]:
         aim = {"keys": ["pixels"]} if world.image_shape else {}
         with blame(suite.source, f"scenario {scenario.name!r}"):
             world.set_shifts(
-                [
-                    s | {"params": aim | s["params"]} if s["target"] == "observation" else s
-                    for s in scenario.shifts
-                ]
+                [s | {"params": aim | s["params"]} if s["target"] == "observation" else s for s in scenario.shifts]
             )
         for rows in bench.batches(len(testset.seeds), 32):
-            replay = testset.run(
-                world, index, bench.ReplayPolicy(testset.actions[rows]), suite.goal_offset, rows
-            )
+            replay = testset.run(world, index, bench.ReplayPolicy(testset.actions[rows]), suite.goal_offset, rows)
             names = names or list(replay.columns)
             goals = world.envs.goal_frames(world.image_shape) if world.image_shape else None
             for i in np.flatnonzero(testset.scenes["keep"][index, rows]):
                 first, length = replay.offsets[i], replay.lengths[i]
-                episode: dict[str, Any] = {
-                    name: replay.columns[name][first : first + length] for name in names
-                }
+                episode: dict[str, Any] = {name: replay.columns[name][first : first + length] for name in names}
                 if goals is not None:
                     episode["goal"] = np.repeat(goals[i, None], length, axis=0)
                 yield episode | {"scenario": scenario.name}

@@ -61,9 +61,7 @@ def prediction(
         one_step = []
         for t in range(horizon):
             first = max(t + 1 - model.history, 0)
-            one_step.append(
-                model.rollout(model.begin(seen[:, first : t + 1], moves[:, first:t]), moves[:, t : t + 1])
-            )
+            one_step.append(model.rollout(model.begin(seen[:, first : t + 1], moves[:, first:t]), moves[:, t : t + 1]))
         return torch.cat([seen[:, :1], ahead, *one_step], 1)
 
     with fast_math(model.device):

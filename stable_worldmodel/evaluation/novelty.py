@@ -43,13 +43,7 @@ def verdict(scenario: Scenario, outside: dict[str, float], seen: Mapping[str, An
     signals = [shift for shift in scenario.shifts if shift["target"] != "dynamics" or shift["mode"] == "push"]
     unseen = [f"{shift['target']} {shift['mode']}" for shift in signals if essence(shift) not in known]
     ood: bool | None = bool(outside or unseen)
-    if (
-        seen
-        and seen["looks"] == "augmented"
-        and outside
-        and not unseen
-        and all("color" in key for key in outside)
-    ):
+    if seen and seen["looks"] == "augmented" and outside and not unseen and all("color" in key for key in outside):
         ood = None
     return {
         "ood": ood,

@@ -28,14 +28,10 @@ def _candidates(suite: Suite, dataset: Any, trained_on: Sequence[int]) -> np.nda
     rng, room = np.random.default_rng(suite.seed), (dataset.lengths - suite.goal_offset).clip(0) * unseen
     episodes = rng.permutation(np.flatnonzero(room))[: 20 * suite.episodes]
     if not len(episodes):
-        raise ValueError(
-            f"No held-out episode of {dataset.path} has the {suite.goal_offset} steps of goal_offset."
-        )
+        raise ValueError(f"No held-out episode of {dataset.path} has the {suite.goal_offset} steps of goal_offset.")
     each = -(-20 * suite.episodes // len(episodes))
     starts = [dataset.offsets[e] + rng.choice(room[e], min(each, room[e]), replace=False) for e in episodes]
-    return np.concatenate(starts)[
-        np.argsort(np.concatenate([np.arange(len(part)) for part in starts]), kind="stable")
-    ]
+    return np.concatenate(starts)[np.argsort(np.concatenate([np.arange(len(part)) for part in starts]), kind="stable")]
 
 
 def from_dataset(suite: Suite, dataset: Any, trained_on: Sequence[int], world: World | None) -> TestSet:
@@ -44,9 +40,7 @@ def from_dataset(suite: Suite, dataset: Any, trained_on: Sequence[int], world: W
     factors = [name for name in dataset.column_names if name.startswith(LABEL)]
     if world is not None:
         with blame(suite.source):
-            starts = starts[
-                worth_keeping(suite, world.envs, clips(dataset, starts, steps, ["sim_state", *factors]))
-            ]
+            starts = starts[worth_keeping(suite, world.envs, clips(dataset, starts, steps, ["sim_state", *factors]))]
     starts = starts[: suite.episodes]
     if len(starts) < 2:
         raise ValueError(f"{dataset.path} has fewer than two held-out starts that are not solved already.")
@@ -65,9 +59,7 @@ def from_dataset(suite: Suite, dataset: Any, trained_on: Sequence[int], world: W
                     "so only observation shifts can be applied to it."
                 )
         scenes = {"keep": np.ones(len(starts), bool), "row": starts}
-        return TestSet(
-            suite, seeds, actions, {k: np.tile(v, (len(suite.scenarios), 1)) for k, v in scenes.items()}, {}
-        )
+        return TestSet(suite, seeds, actions, {k: np.tile(v, (len(suite.scenarios), 1)) for k, v in scenes.items()}, {})
 
     env: Any = world.envs
     recorded = labels(env.variation_space.defaults(len(starts))) | {
@@ -76,7 +68,5 @@ def from_dataset(suite: Suite, dataset: Any, trained_on: Sequence[int], world: W
     recorded["state"] = dataset.read("sim_state", starts)
     if "pixels" in dataset.column_names and not dataset.provenance["world"].get("shifts"):
         first = {name.removeprefix(LABEL): recorded[name][:1] for name in factors}
-        require_same_picture(
-            env, recorded["state"][:1], first, dataset.read("pixels", starts[:1]), str(dataset.path)
-        )
+        require_same_picture(env, recorded["state"][:1], first, dataset.read("pixels", starts[:1]), str(dataset.path))
     return TestSet.stage(suite, world, seeds, actions, recorded)

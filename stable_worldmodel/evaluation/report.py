@@ -17,7 +17,8 @@ _MAX_CURVES = 60
 def weak_points(runs: Sequence[Result]) -> list[dict[str, Any]]:
     """The scenarios that are surely worse than nominal, worst first, and of each curve only its worst."""
     score, nominal = runs[0]["score"], comparison.score(runs, "nominal")
-    sign, found = -1 if score == "prediction_error" else 1, {}
+    sign = -1 if score == "prediction_error" else 1
+    found: dict[str, dict[str, Any]] = {}
     for one in runs[0]["scenarios"][1:]:
         change = comparison.advantage(runs, runs, one["name"], "nominal")
         if nominal and change and max(sign * change["low"], sign * change["high"]) < 0:
@@ -62,8 +63,7 @@ def _curves(models: Models) -> list[dict[str, Any]]:
     for name, curve in list(first["summary"]["curves"].items())[:_MAX_CURVES]:
         if len(curve["points"]) > 1:
             series = {
-                label: [(x, comparison.score(runs, at)) for x, at in curve["points"]]
-                for label, runs in models.items()
+                label: [(x, comparison.score(runs, at)) for x, at in curve["points"]] for label, runs in models.items()
             }
             dashed = {floor: [(x, by_name[at]["floors"][floor][score]) for x, at in curve["points"]]}
             image = figures.chart(series, name, tables.TITLES[score], score == "success", dashed)
@@ -72,15 +72,11 @@ def _curves(models: Models) -> list[dict[str, Any]]:
 
 
 def _horizon(models: Models) -> str | None:
-    series, still = {}, {}
+    series, still = {}, None
     for label, (run, *_) in models.items():
         errors, skip = run["scenarios"][0].get("by_horizon", {}), run["model"].get("frameskip", 1)
         series[label] = [(skip * (t + 1), one) for t, one in enumerate(errors.get("prediction_error", ()))]
-        still = (
-            {"still": [(skip * (t + 1), one) for t, one in enumerate(errors["nothing_moves"])]}
-            if errors
-            else still
-        )
+        still = {"still": [(skip * (t + 1), one) for t, one in enumerate(errors["nothing_moves"])]} if errors else still
     return figures.chart(series, "env steps ahead", "Prediction error", dashed=still) if still else None
 
 
@@ -91,15 +87,11 @@ def _pictures(result: Result, media: Sequence[Mapping[str, np.ndarray]]) -> dict
         if "real" in own:
             clean = own.get("clean", media[0]["real"][[0, -1]])
             frames = np.stack([clean[0], own["real"][0], clean[1]])
-            found["stills"].append(
-                {"scenario": one, "images": [figures.picture(frame[None]) for frame in frames]}
-            )
+            found["stills"].append({"scenario": one, "images": [figures.picture(frame[None]) for frame in frames]})
         if one["name"] not in ("nominal", *weakest):
             continue
         if "imagined" in own:
-            strips = [
-                figures.picture(own[name][:: 1 + len(own[name]) // 11]) for name in ("real", "imagined")
-            ]
+            strips = [figures.picture(own[name][:: 1 + len(own[name]) // 11]) for name in ("real", "imagined")]
             found["rollouts"].append({"name": one["name"], "strips": strips, "chart": None})
         elif "guess" in own:
             chart = figures.traces(own["truth"], own["guess"], result["model"]["frameskip"])

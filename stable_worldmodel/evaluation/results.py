@@ -17,13 +17,14 @@ _BINARY = ("success", "final_success")
 
 
 def _estimate(name: str, values: np.ndarray) -> stats.Estimate:
-    return (stats.proportion if name in _BINARY else stats.mean)(values)
+    estimate = (stats.proportion if name in _BINARY else stats.mean)(values)
+    return estimate if name == "return" else stats.not_negative(estimate)
 
 
 def retention(score: str, own: Records, nominal: Records) -> stats.Estimate:
     """The share of the nominal score that is kept. Returns count from the random floor; for errors it is inverted."""
     if score == "return":
-        return stats.ratio(*(records["return"] - records["random.return"] for records in (own, nominal)))
+        return stats.ratio(own["return"] - own["random.return"], nominal["return"] - nominal["random.return"])
     if score == "prediction_error":
         return stats.ratio(nominal[score], own[score])
     return stats.ratio(own[score], nominal[score], binary=True)
@@ -43,6 +44,7 @@ def scenario_entry(measured: Records, nominal: Records, score: str) -> dict[str,
     names = [name for name in (*_BINARY, "steps_to_goal", "return", "prediction_error") if name in own]
     metrics = {name: _estimate(name, own[name]) for name in names}
     metrics |= {f"{name}_cvar": stats.cvar(own[name], name != "return") for name in SCORES[1:] if name in own}
+    metrics["prediction_error_cvar"] = stats.not_negative(metrics.get("prediction_error_cvar"))
     floors: dict[str, dict[str, Any]] = {}
     for floor, _, name in (key.partition(".") for key in own if "." in key):
         floors.setdefault(floor, {})[name] = _estimate(name, own[f"{floor}.{name}"])
@@ -59,12 +61,11 @@ def scenario_entry(measured: Records, nominal: Records, score: str) -> dict[str,
     entry["metrics"] = {name: estimate for name, estimate in metrics.items() if estimate}
     if "errors" in measured:
         entry["by_horizon"] = {
-            label: [stats.mean(column) for column in measured[name].T]
+            label: [_estimate(name, column) for column in measured[name].T]
             for label, name in (("prediction_error", "errors"), ("nothing_moves", "unmoved"))
         }
     entry["records"] = {
-        name: [value if np.isfinite(value) else None for value in values.tolist()]
-        for name, values in own.items()
+        name: [value if np.isfinite(value) else None for value in values.tolist()] for name, values in own.items()
     }
     return entry
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +44,7 @@ def _rays(space: Dict, pixels: bool, scale: float, rng: np.random.Generator) -> 
         default = float(np.ravel(leaf.init_value)[0])
         for end in standard.ends(leaf, 2) if pixels or leaf.kind != "appearance" else ():
             if end != default:
-                rays.append(
-                    Ray(key, between(default, end, lambda value, leaf=leaf: standard.filled(leaf, value)))
-                )  # type: ignore[misc]
+                rays.append(Ray(key, between(default, end, partial(standard.filled, leaf))))
     for key in standard.color_factors(space) if pixels else ():
         default = space.leaves[key].init_value.astype(float)
         for corner in rng.choice(8, 2, replace=False):
@@ -85,9 +84,7 @@ def search(make: Callable[..., OODEvaluator], start: OODEvaluator, budget: int, 
         return list({ray.scenario(at).name: ray.scenario(at) for ray, at in points}.values())
 
     def attempt(points: list[tuple[Ray, float]]) -> list[float]:
-        trial = replace(
-            suite, scenarios=unique(points), seed=suite.seed + 1, episodes=_EPISODES, lenient=True
-        )
+        trial = replace(suite, scenarios=unique(points), seed=suite.seed + 1, episodes=_EPISODES, lenient=True)
         result = make(suite=trial, progress=False).run()
         advance(len(points))
         return [one["mean"] if one else 1.0 for one in kept(points, result)]
@@ -115,15 +112,12 @@ def search(make: Callable[..., OODEvaluator], start: OODEvaluator, budget: int, 
         return {"value": ray.value(at), "retention": kept([(ray, at)], result)[0] if at else {"mean": 1.0}}
 
     breaks = [
-        {"key": ray.key, "holds": confirmed(ray, ray.holds), "breaks": confirmed(ray, ray.breaks)}
-        for ray in broken
+        {"key": ray.key, "holds": confirmed(ray, ray.holds), "breaks": confirmed(ray, ray.breaks)} for ray in broken
     ]
     for one in breaks:
         holds, fails = ((one[side]["retention"] or {"mean": 1.0})["mean"] for side in ("holds", "breaks"))  # type: ignore[index]
         one["confirmed"] = fails < 0.5 <= holds
-    hurts = [
-        {"key": ray.key, "searched_retention": ray.kept_at_end, **confirmed(ray, at)} for ray, at in worst
-    ]
+    hurts = [{"key": ray.key, "searched_retention": ray.kept_at_end, **confirmed(ray, at)} for ray, at in worst]
     summary = {"tried": len(rays) + _HALVINGS * len(broken), "worst": hurts, "breaks": breaks}
     write_json(out / "search.json", summary)
     return result | {"search": summary}

@@ -34,9 +34,7 @@ def scalar_factors(space: spaces.Dict) -> Iterator[tuple[str, spaces.Factor]]:
 
 def color_factors(space: spaces.Dict) -> list[str]:
     return [
-        key
-        for key in space.curated
-        if isinstance(space.leaves[key], spaces.RGBBox) and not space.leaves[key].needs
+        key for key in space.curated if isinstance(space.leaves[key], spaces.RGBBox) and not space.leaves[key].needs
     ]
 
 
@@ -82,7 +80,7 @@ def standard_suite(env: str | None, pixels: bool = True, scale: float = 1.0, **p
     compound: dict[str, tuple[str, Any]] = {}
     for key, leaf in scalar_factors(space):
         bounded = np.array_equal(leaf.range, leaf.limits)
-        if (leaf.kind == "appearance" and not pixels) or (bounded and not leaf.whole):
+        if (leaf.kind == "appearance" and not pixels) or (bounded and (not leaf.whole or leaf.shape)):
             continue
         default, (inner, outer) = float(np.ravel(leaf.init_value)[0]), (ends(leaf, 0), ends(leaf, 0.5))
         grades = {
@@ -100,10 +98,8 @@ def standard_suite(env: str | None, pixels: bool = True, scale: float = 1.0, **p
 
     mild = {mode: level if pixels else rounded(share * scale) for mode, (_, level, share) in NOISES.items()}
     for mode, (parameter, _, _) in NOISES.items():
-        grades = {grade: rounded(grade * mild[mode]) for grade in ((1, 2, 4) if mode == "gauss" else (1, 2))}
-        scenarios.append(
-            {"name": f"{mode}.{parameter}", "sweep": {f"{mode}.{parameter}": list(grades.values())}}
-        )
+        levels = [rounded(grade * mild[mode]) for grade in ((1, 2, 4) if mode == "gauss" else (1, 2))]
+        scenarios.append({"name": f"{mode}.{parameter}", "sweep": {f"{mode}.{parameter}": levels}})
     noise, rising = (
         shift("gauss", sigma=2 * mild["gauss"]),
         {"type": "linear", "start": 0, "end": 2, "t1": 25},

@@ -26,9 +26,7 @@ def _wilson(share: float, count: float, alpha: float) -> Estimate:
     z = NormalDist().inv_cdf(1 - alpha / 2)
     centre, scale = share + z**2 / (2 * count), 1 + z**2 / count
     half = z * math.sqrt(max(share * (1 - share), 0) / count + z**2 / (4 * count**2))
-    return _estimate(
-        share, min(max((centre - half) / scale, 0), share), max(min((centre + half) / scale, 1), share)
-    )
+    return _estimate(share, min(max((centre - half) / scale, 0), share), max(min((centre + half) / scale, 1), share))
 
 
 def proportion(values: np.ndarray, alpha: float = 0.05) -> Estimate:
@@ -53,6 +51,10 @@ def mean(values: np.ndarray, alpha: float = 0.05) -> Estimate:
         ratios = np.abs(draws.mean(1) - centre) / np.maximum(draws.std(1), spread / 4)
     half = spread * np.quantile(ratios, 1 - alpha)
     return _estimate(centre, centre - half, centre + half)
+
+
+def not_negative(estimate: Estimate) -> Estimate:
+    return estimate and estimate | {"low": max(estimate["low"], 0.0)}
 
 
 def _paired_rates(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -103,9 +105,8 @@ def auroc(shifted: np.ndarray, nominal: np.ndarray) -> Estimate:
         return None
 
     def placements(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-        return sum(np.searchsorted(np.sort(among), values, side) for side in ("left", "right")) / (
-            2 * len(among)
-        )  # type: ignore[call-overload]
+        among = np.sort(among)
+        return (among.searchsorted(values, "left") + among.searchsorted(values, "right")) / (2 * len(among))
 
     above, below = placements(shifted, nominal), 1 - placements(nominal, shifted)
     area, variance = above.mean(), (above + below).var(ddof=1) / len(above)
@@ -116,9 +117,7 @@ def auroc(shifted: np.ndarray, nominal: np.ndarray) -> Estimate:
 
 def worst(columns: Sequence[np.ndarray], binary: bool, worst_is_high: bool = False) -> Estimate:
     """The worst of several means. Its interval comes from simultaneous ones, so choosing does not bias it."""
-    found = [
-        one for column in columns if (one := (proportion if binary else mean)(column, 0.05 / len(columns)))
-    ]
+    found = [one for column in columns if (one := (proportion if binary else mean)(column, 0.05 / len(columns)))]
     pick = max if worst_is_high else min
     return {key: pick(one[key] for one in found) for key in found[0]} if found else None
 
@@ -146,8 +145,4 @@ def with_seeds(estimate: Estimate, *models: np.ndarray) -> Estimate:
 
 def over_seeds(runs: np.ndarray, binary: bool) -> Estimate:
     estimate = with_seeds((proportion if binary else mean)(runs.mean(0)), runs)
-    return (
-        {key: min(max(value, 0.0), 1.0) for key, value in estimate.items()}
-        if estimate and binary
-        else estimate
-    )
+    return {key: min(max(value, 0.0), 1.0) for key, value in estimate.items()} if estimate and binary else estimate

@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +35,7 @@ class Subject:
             given = load_model(given, choose_device(device))
         if plan and not isinstance(given, WorldModel):
             raise ValueError("`plan` sets up a world model's planner, but a policy was given.")
-        self.policy = (
-            WorldModelPolicy(given, **plan or {}) if isinstance(given, WorldModel) else as_policy(given)
-        )
+        self.policy = WorldModelPolicy(given, **plan or {}) if isinstance(given, WorldModel) else as_policy(given)
         self.model = self.policy.model if isinstance(self.policy, WorldModelPolicy) else None
         self.record = self.model.record if self.model else {}
         self.name = self.name or self.record.get("model") or self.policy.settings()["name"].rpartition(".")[2]
@@ -57,7 +55,7 @@ class Subject:
         return float(np.median([std for std in stds if std > 0] or [1.0]))
 
     def describe(self) -> dict[str, Any]:
-        about = {"name": self.name, "policy": self.policy.settings()}
+        about: dict[str, Any] = {"name": self.name, "policy": self.policy.settings()}
         if self.model:
             about |= {key: self.record.get(key) for key in ("model", "training", "cost", "health")}
             about |= {
@@ -74,15 +72,11 @@ class Subject:
         if reference and self.model and isinstance(env, Simulator):
             frame = np.frombuffer(zlib.decompress(base64.b64decode(reference["frame"])), np.uint8)
             leaves = env.variation_space.leaves
-            factors = {
-                key: np.array([value], leaves[key].dtype) for key, value in reference["factors"].items()
-            }
+            factors = {key: np.array([value], leaves[key].dtype) for key, value in reference["factors"].items()}
             frames = frame.reshape(1, *self.model.spec.image_shape)
-            require_same_picture(
-                env, np.array([reference["state"]]), factors, frames, "the model's training data"
-            )
+            require_same_picture(env, np.array([reference["state"]]), factors, frames, "the model's training data")
 
-    def shifts(self, scenario: Scenario, observed: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def shifts(self, scenario: Scenario, observed: Sequence[str]) -> list[dict[str, Any]]:
         """The scenario's shifts, aimed at what the model reads and sized by what it was trained on."""
         result = []
         for shift in scenario.shifts:
@@ -93,25 +87,19 @@ class Subject:
                 if mode == "adversarial":
                     params = params | {"actor": getattr(self.policy, "actor", None)}
                     if params["actor"] is None:
-                        raise ValueError(
-                            "an adversarial shift needs a world model, or a policy with an `actor`."
-                        )
+                        raise ValueError("an adversarial shift needs a world model, or a policy with an `actor`.")
                 result.append(shift | {"params": params})
             else:
                 keys = params.get("keys") or [
                     key for key in self.model.spec.keys if key in observed and "goal" not in key
                 ]
-                if not params.get("keys") and (
-                    MODES["observation"][mode].images_only or mode == "adversarial"
-                ):
+                if not params.get("keys") and (MODES["observation"][mode].images_only or mode == "adversarial"):
                     keys = keys[:1]
                 if not keys:
                     raise ValueError(
                         f"the model reads {self.model.spec.keys}, none of which is an observation to shift."
                     )
-                result += [
-                    shift | {"params": self._completed(mode, params, key)} for key in np.ravel(keys).tolist()
-                ]
+                result += [shift | {"params": self._completed(mode, params, key)} for key in np.ravel(keys).tolist()]
         return result
 
     def _completed(self, mode: str, params: dict[str, Any], key: str) -> dict[str, Any]:
@@ -134,7 +122,10 @@ class _Encoder:
 
     def __call__(self, flat: torch.Tensor) -> torch.Tensor:
         spec = self.model.spec
-        shapes = {**{key: (size,) for key, size in spec.vectors.items()}, spec.image: tuple(spec.image_shape)}
+        shapes: dict[Any, Any] = {
+            **{key: (size,) for key, size in spec.vectors.items()},
+            spec.image: tuple(spec.image_shape),
+        }
 
         def encode(rows: np.ndarray) -> torch.Tensor:
             observation = {key: flat.new_zeros(len(rows), *shapes[key]) for key in spec.keys}

@@ -56,9 +56,7 @@ class Scenario:
             raise ValueError("`curve` and `severity` go together.")
         tidy: dict[str, Any] = {name: plain(getattr(self, name)) for name in OPTIONS}
         tidy |= {
-            name: _text(value)
-            for name in ("name", "group", "curve")
-            if (value := getattr(self, name)) is not None
+            name: _text(value) for name in ("name", "group", "curve") if (value := getattr(self, name)) is not None
         }
         tidy["shifts"] = [spec.plain() for spec in as_specs(self.shifts)]
         if self.severity is not None:
@@ -70,9 +68,7 @@ class Scenario:
         """The reset options. Of the suite's `common` pins, those stand that the scenario leaves alone."""
         own = {name: getattr(self, name) for name in OPTIONS if getattr(self, name) is not None}
         pinned = {key.casefold() for key, _ in dotted(own.get("variation_values") or {})} if common else ()
-        return with_pins(
-            own, {key: value for key, value in (common or {}).items() if key.casefold() not in pinned}
-        )
+        return with_pins(own, {key: value for key, value in (common or {}).items() if key.casefold() not in pinned})
 
     def plain(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value not in (None, [])}
@@ -119,7 +115,7 @@ class Suite:
                 ("env_kwargs", Mapping),
                 ("variation_values", Mapping),
             ):
-                if not isinstance(getattr(self, name), kind | None):  # type: ignore[operator]
+                if not isinstance(getattr(self, name), kind | None):
                     raise ValueError(f"`{name}` must be a {'list' if name == 'scenarios' else 'mapping'}.")
         scenarios = {NOMINAL: Scenario(NOMINAL)}
         for number, entry in enumerate(self.scenarios or (), 1):
@@ -149,6 +145,12 @@ class Suite:
             given = checks.entries("suite key", content, [f.name for f in fields(cls) if f.name != "source"])
         return cls(**given, source=where)
 
+    def resized(self, episodes: int | None, seed: int | None) -> "Suite":
+        """This suite with the overrides that are not None."""
+        return replace(
+            self, episodes=self.episodes if episodes is None else episodes, seed=self.seed if seed is None else seed
+        )
+
     def tried_in(self, env: str, env_kwargs: Mapping[str, Any]) -> "Suite":
         """This suite for a model of `env`, whose arguments it takes unless it has its own."""
         if self.env is not None and resolve(self.env) != env:
@@ -157,11 +159,7 @@ class Suite:
 
     def protocol(self) -> dict[str, Any]:
         return plain(
-            {
-                name: value
-                for name, value in vars(self).items()
-                if name not in ("scenarios", "source", "lenient")
-            }
+            {name: value for name, value in vars(self).items() if name not in ("scenarios", "source", "lenient")}
         )
 
     def plain(self) -> dict[str, Any]:
@@ -174,7 +172,7 @@ def _expand(entry: Any, room: int) -> Iterator[Scenario]:
     """One scenario, or one for each combination of its `sweep`: a factor, or `mode.parameter`, to a list."""
     given = checks.entries("scenario key", entry, [*(f.name for f in fields(Scenario)), "sweep"])
     sweep = given.pop("sweep", None) or {}
-    axes = dict(dotted(sweep)) if isinstance(sweep, Mapping) else {"sweep": None}
+    axes: dict[str, Any] = dict(dotted(sweep)) if isinstance(sweep, Mapping) else {"sweep": None}
     if not all(isinstance(values, list | tuple) and values for values in axes.values()):
         raise ValueError(
             f"a sweep maps each factor, or shift `mode.parameter`, to a list of values; got {sweep!r:.200}."

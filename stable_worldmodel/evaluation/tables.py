@@ -93,9 +93,7 @@ def print_rows(rows: Sequence[Sequence[str]], numbers_from: int | None = None, c
 
 def markdown(rows: Rows) -> str:
     def escaped(text: str) -> str:
-        return (
-            text if re.fullmatch(r"[-+\d.e ,\[\]]*", text) else re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text)
-        )
+        return text if re.fullmatch(r"[-+\d.e ,\[\]]*", text) else re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text)
 
     lines = [list(map(escaped, row)) for row in rows]
     return "".join(f"| {' | '.join(line)} |\n" for line in [lines[0], ["---"] * len(rows[0]), *lines[1:]])
@@ -104,9 +102,7 @@ def markdown(rows: Rows) -> str:
 def latex(rows: Rows) -> str:
     """A `tabular` for the booktabs package."""
     lines = [
-        " & ".join(
-            re.sub(r"[\\~^<>|\[\]*&%$#_{}]", lambda m: _LATEX.get(m[0], f"\\{m[0]}"), text) for text in row
-        )
+        " & ".join(re.sub(r"[\\~^<>|\[\]*&%$#_{}]", lambda m: _LATEX.get(m[0], f"\\{m[0]}"), text) for text in row)
         + r" \\"
         for row in rows
     ]

@@ -60,7 +60,9 @@ class TestSet:
         world = world or make_world(suite)
         env, policy = world.envs, world.envs.collection_policy()
         world.set_shifts([])
-        seeds, actions, tried, size = [], [], 0, max(suite.episodes, 16)
+        seeds: list[np.ndarray] = []
+        actions: list[np.ndarray] = []
+        tried, size = 0, max(suite.episodes, 16)
         while sum(map(len, seeds)) < suite.episodes:
             if tried > 200 * size:
                 raise ValueError(
@@ -79,8 +81,9 @@ class TestSet:
             rows, real = bench.grid(episodes, np.arange(1, suite.goal_offset + 1))
             taken = bench.read(episodes, "action", np.where(real, rows - 1, episodes.offsets[:, None]))
             seeds, actions = [*seeds, batch[keep]], [*actions, taken[keep]]
-        chosen = (np.concatenate(parts)[: suite.episodes] for parts in (seeds, actions))
-        return cls.stage(suite, world, *chosen)
+        return cls.stage(
+            suite, world, np.concatenate(seeds)[: suite.episodes], np.concatenate(actions)[: suite.episodes]
+        )
 
     @classmethod
     def stage(
@@ -105,14 +108,16 @@ class TestSet:
         stacked = {name: np.stack([scene[name] for scene in scenes]) for name in scenes[0]}
         return cls(replace(suite, scenarios=scenarios, env=world.env_name), seeds, actions, stacked, skipped)
 
-    def run(self, world: World, index: int, policy: BasePolicy, steps: int, rows: np.ndarray) -> Episodes:
+    def run(
+        self, world: World, index: int, policy: BasePolicy, steps: int, rows: np.ndarray, stride: int = 1
+    ) -> Episodes:
         """Some of a scenario's episodes, under the world's current shifts."""
         scene = {name: values[index] for name, values in self.scenes.items()}
         if "state" not in scene:
             options = self.suite.scenarios[index].options(self.suite.variation_values)
-            return bench.run(world, policy, steps, self.seeds[rows], options)
+            return bench.run(world, policy, steps, self.seeds[rows], options, stride=stride)
         return bench.run(
-            world, policy, steps, self.seeds[rows], *bench.given_scene(scene, factors_of(scene), rows)
+            world, policy, steps, self.seeds[rows], *bench.given_scene(scene, factors_of(scene), rows), stride
         )
 
     def _content(self) -> Arrays:
@@ -174,9 +179,7 @@ def _ends(episodes: Episodes) -> tuple[np.ndarray, np.ndarray, Factors]:
 
 def worth_keeping(suite: Suite, env: Any, episodes: Episodes) -> np.ndarray:
     offered = [name.removeprefix("pairs_") for name in dir(env) if name.startswith("pairs_")]
-    conditions = (
-        [getattr(env, f"pairs_{checks.choose('kind of pairs', suite.pairs, offered)}")] if suite.pairs else []
-    )
+    conditions = [getattr(env, f"pairs_{checks.choose('kind of pairs', suite.pairs, offered)}")] if suite.pairs else []
     if not getattr(env, "has_goal", False):
         return np.ones(len(episodes.lengths), bool)
     start, goal, factors = _ends(episodes)

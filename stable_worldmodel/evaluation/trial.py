@@ -29,6 +29,7 @@ class Trial:
     ) -> None:
         self.subject, self.testset, self.world, self.dataset = subject, testset, world, dataset
         self.model, self.suite = subject.model, testset.suite
+        self.stride = self.model.spec.frameskip if self.model else 1
         self.simulator = world.envs if world and isinstance(world.envs, Simulator) else None
         if world is not None:
             self.observed = list(world.single_observation_space)
@@ -51,19 +52,15 @@ class Trial:
         testset, shifts = self.testset, self.subject.shifts(self.suite.scenarios[index], self.observed)
         if self.world is None:
             names = list(
-                dict.fromkeys(
-                    [*self.observed, *self.dataset.store.need([self.subject.record["state_column"]])]
-                )
+                dict.fromkeys([*self.observed, *self.dataset.store.need([self.subject.record["state_column"]])])
             )
-            clips = recorded.clips(
-                self.dataset, testset.scenes["row"][index, rows], self.suite.goal_offset, names
-            )
+            clips = recorded.clips(self.dataset, testset.scenes["row"][index, rows], self.suite.goal_offset, names)
             shown = shift_episodes(clips, shifts, self.observed, testset.seeds[rows])
             return Episodes(
                 clips.lengths, shown.columns | {"truth": clips.columns[self.subject.record["state_column"]]}
             )
         self.world.set_shifts(shifts)
-        episodes = testset.run(self.world, index, bench.ReplayPolicy(testset.actions[rows]), steps, rows)
+        episodes = testset.run(self.world, index, bench.ReplayPolicy(testset.actions[rows]), steps, rows, self.stride)
         column = self.subject.record.get("state_column")
         truth = episodes.columns.get(f"clean.{column}", episodes.columns.get(column))  # type: ignore[arg-type]
         return Episodes(episodes.lengths, episodes.columns | ({} if truth is None else {"truth": truth}))
@@ -75,10 +72,9 @@ class Trial:
             episodes = self._replay(index, np.arange(count), max(self.suite.budget, self.suite.goal_offset))
             read = self.model.spec.keys if self.model else self.observed
             names = [name for name in (*read, "sim_state", "reward") if name in episodes.columns]
+            rows = bench.grid(episodes, np.arange(0, episodes.lengths.max() + self.stride, self.stride))[0].ravel()
             return {
-                name: episodes.columns[name][:]
-                for name in names
-                if name != "pixels" or self.subject.reads_pixels
+                name: episodes.columns[name][rows] for name in names if name != "pixels" or self.subject.reads_pixels
             }
 
         for count in dict.fromkeys([2, min(len(self.testset.seeds), 32)]):
@@ -117,17 +113,13 @@ class Trial:
         found |= {f"outside:{key}": np.array(distance) for key, distance in outside.items()}
 
         world.set_shifts(self.subject.shifts(self.suite.scenarios[index], self.observed))
-        played = self.testset.run(world, index, self.subject.policy, self.suite.budget, rows)
+        played = self.testset.run(world, index, self.subject.policy, self.suite.budget, rows, self.stride)
         found |= measures.control(played)
-        failed = np.flatnonzero(
-            (found.get("success", 0 * rows) == 0) & self.testset.scenes["keep"][index, rows]
-        )
+        failed = np.flatnonzero((found.get("success", 0 * rows) == 0) & self.testset.scenes["keep"][index, rows])
         if len(failed):
-            found |= self._film(played, failed[0] if "success" in found else found["return"].argmin())
+            found |= self._film(played, int(failed[0] if "success" in found else found["return"].argmin()))
         # The floors look at nothing, so observation shifts would only cost time.
-        world.set_shifts(
-            [shift for shift in self.suite.scenarios[index].shifts if shift["target"] != "observation"]
-        )
+        world.set_shifts([shift for shift in self.suite.scenarios[index].shifts if shift["target"] != "observation"])
         for floor, policy in _FLOORS.items():
             scores = measures.control(self.testset.run(world, index, policy(), self.suite.budget, rows))
             found |= {f"{floor}.{name}": scores[name] for name in ("success", "return") if name in scores}
@@ -146,25 +138,19 @@ class Trial:
         latents, states = found.pop("latents"), episodes.columns["truth"][:] if true else None
         if index == 0:
             self._nominal[rows[0], len(rows)] = {"latents": latents, "states": states}  # type: ignore[dict-item]
-            found["latent_travel"] = measures.row_means(
-                np.linalg.norm(latents[:, 1:] - latents[:, :1], axis=-1)
-            )
+            found["latent_travel"] = measures.row_means(np.linalg.norm(latents[:, 1:] - latents[:, :1], axis=-1))
         elif states is not None:
             if (rows[0], len(rows)) not in self._nominal:  # after a resume
                 self._predict(0, rows, self._replay(0, rows, self.suite.goal_offset))
             nominal = self._nominal[rows[0], len(rows)]
             if np.array_equal(states, nominal["states"]):
-                found["latent_shift"] = measures.row_means(
-                    np.linalg.norm(latents - nominal["latents"], axis=-1)
-                )
+                found["latent_shift"] = measures.row_means(np.linalg.norm(latents - nominal["latents"], axis=-1))
         pictures = {name: found.pop(name)[0] for name in ("imagined", "truth", "guess") if name in found}
         if rows[0] == 0:
             found |= {f"media:{name}": pictures[name] for name in ("truth", "guess") if name in pictures}
             if "imagined" in pictures and "decoder" in model.heads:
                 with torch.no_grad():
-                    decoded = model.heads["decoder"](
-                        torch.as_tensor(pictures["imagined"], device=model.device)
-                    )
+                    decoded = model.heads["decoder"](torch.as_tensor(pictures["imagined"], device=model.device))
                 found["media:imagined"] = decoded.cpu().numpy()
         return found
 
@@ -177,21 +163,17 @@ class Trial:
         if not (self.simulator and self.world):
             return None
         factors = take(factors_of(episodes.columns), rows)
-        return self.simulator.render(
-            episodes.columns["sim_state"][rows], factors, self.world.image_shape or _PICTURE
-        )
+        return self.simulator.render(episodes.columns["sim_state"][rows], factors, self.world.image_shape or _PICTURE)
 
     def _stills(self, episodes: Episodes) -> Arrays:
-        skip = self.model.spec.frameskip if self.model else 1
-        rows = bench.grid(episodes, np.arange(0, self.suite.goal_offset + 1, skip))[0][0]
+        rows = bench.grid(episodes, np.arange(0, self.suite.goal_offset + 1, self.stride))[0][0]
         stills = {"real": self._frames(episodes, rows), "clean": self._clean(episodes, rows[[0, -1]])}
         return {f"media:{name}": frames for name, frames in stills.items() if frames is not None}
 
     def _film(self, played: Episodes, episode: int) -> Arrays:
         """A failed episode, beside its goal."""
-        rows = played.offsets[episode] + np.arange(
-            0, played.lengths[episode], 1 + played.lengths[episode] // 32
-        )
+        length = played.lengths[episode]
+        rows = played.offsets[episode] + np.arange(0, length, self.stride * (1 + length // self.stride // 32))
         frames = self._frames(played, rows)
         if frames is None:
             return {}

@@ -70,9 +70,7 @@ class DinoWM(WindowModel):
     def following(self, latents: Tensor, actions: Tensor, last: bool = False) -> Tensor:
         patches = rearrange(latents, "b t (p d) -> b (t p) d", p=self.tokens)
         actions = repeat(self.actions(self.action_normalizer(actions)), "b t a -> b (t p) a", p=self.tokens)
-        tokens = self.predictor(
-            torch.cat([patches, actions], -1), keep=slice(-self.tokens if last else 0, None)
-        )
+        tokens = self.predictor(torch.cat([patches, actions], -1), keep=slice(-self.tokens if last else 0, None))
         return rearrange(tokens[..., : self.width], "b (t p) d -> b t (p d)", p=self.tokens).float()
 
     def loss(self, batch: Batch) -> Losses:

@@ -47,12 +47,8 @@ class Ensemble(WorldModel):
     def loss(self, batch: Batch) -> Losses:
         inputs, wanted = self._transitions(batch)
         shares = [slice(i % len(inputs), None, len(self.members)) for i in range(len(self.members))]
-        outputs = torch.cat(
-            [member(inputs[rows]) for member, rows in zip(self.members, shares, strict=True)]
-        ).float()
-        wanted, ended = (
-            torch.cat([values[rows] for rows in shares]) for values in (wanted, batch["terminated"])
-        )
+        outputs = torch.cat([member(inputs[rows]) for member, rows in zip(self.members, shares, strict=True)]).float()
+        wanted, ended = (torch.cat([values[rows] for rows in shares]) for values in (wanted, batch["terminated"]))
         mean, raw, end = outputs.split(self.latent_size + 1, -1)
         log_variance = -6 + 7 * torch.sigmoid(raw)
         misfit = (mean - self.targets(wanted)).square() / log_variance.exp() + log_variance

@@ -64,9 +64,7 @@ def full_arguments(kind: type[WorldModel], *layers: Mapping[str, Any] | None) ->
     return {name: p.default for name, p in defaults.items() if p.default is not p.empty} | chosen
 
 
-def build(
-    name: str, spec: Spec, arguments: Mapping[str, Any], heads: Sequence[str], probed: int
-) -> WorldModel:
+def build(name: str, spec: Spec, arguments: Mapping[str, Any], heads: Sequence[str], probed: int) -> WorldModel:
     """An untrained model with its heads, and a probe of `probed` outputs if that is not 0."""
     model = model_class(name)(spec, **arguments)
     for head in heads:

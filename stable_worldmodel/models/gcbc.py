@@ -33,9 +33,7 @@ class GCBC(WorldModel):
         frames = torch.cat([0 * rows, 1 + rows % self.reach], 1)
         latents = self.encode_clips({key: batch[key][rows, frames] for key in self.spec.keys})
         return {
-            "action": F.mse_loss(
-                self.actor(latents.flatten(1)).float(), self.action_normalizer(batch["action"][:, 0])
-            )
+            "action": F.mse_loss(self.actor(latents.flatten(1)).float(), self.action_normalizer(batch["action"][:, 0]))
         }
 
     def stages(self) -> list[Stage]:

@@ -1,13 +1,11 @@
 """Small networks trained on a finished model's frozen latents. They work with any model."""
 
-import copy
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stable_worldmodel.models.base import Batch, Losses, Stage, WorldModel
-from stable_worldmodel.models.layers import ConvDecoder, GatedMLP, Normalizer, Whitener, mlp
+from stable_worldmodel.models.layers import ConvDecoder, GatedMLP, Normalizer, Whitener
 
 REACH = 5
 """How many action blocks ahead the goal heads learn from."""
@@ -47,9 +45,7 @@ class Proposal(Head):
 
     def forward(self, latent: Tensor, goal: Tensor) -> Tensor:
         blocks = torch.arange(1, REACH + 1, device=latent.device).repeat(len(latent))
-        plans, used = self._plans(
-            latent.repeat_interleave(REACH, 0), goal.repeat_interleave(REACH, 0), blocks
-        )
+        plans, used = self._plans(latent.repeat_interleave(REACH, 0), goal.repeat_interleave(REACH, 0), blocks)
         return (self.actions.inverse(plans) * used).reshape(
             len(latent), REACH * self.guesses, -1, self.spec.action_size
         )
@@ -59,9 +55,7 @@ class Proposal(Head):
         rows = torch.arange(len(latents), device=latents.device)
         blocks = 1 + rows % REACH
         plans, used = self._plans(latents[:, 0], latents[rows, blocks], blocks)
-        errors = ((plans - self.actions(batch["action"])[:, None]).abs() * used).mean(3).sum(2) / blocks[
-            :, None
-        ]
+        errors = ((plans - self.actions(batch["action"])[:, None]).abs() * used).mean(3).sum(2) / blocks[:, None]
         return {"closest": errors.amin(1).mean(), "all": 0.02 * errors.mean()}
 
     def prepare(self, batch: Batch) -> None:
@@ -69,59 +63,40 @@ class Proposal(Head):
         self.actions.fit(batch["action"])
 
     def stage(self, model: WorldModel) -> Stage:
-        return Stage(
-            "proposal", self.loss, [self], 1500, REACH + 1, 512, 4e-3, cached=True, prepare=self.prepare
-        )
+        return Stage("proposal", self.loss, [self], 1500, REACH + 1, 512, 4e-3, cached=True, prepare=self.prepare)
 
 
 class TemporalDistance(Head):
-    """How many env steps lead from one latent to another: a quasimetric (arXiv 2608.18669).
+    """The fewest env steps that lead from one latent to another, as a quasimetric.
 
-    Within a clip the target is the true gap. To a frame of another clip it is the steps taken plus the
-    estimate from there. Overestimates cost nine times as much, so it learns the shortest way, not the usual one.
+    Random pairs are pushed apart, while frames of one clip may be no further apart than the steps between
+    them. The triangle inequality then makes it the shortest way through the data, not the usual one.
     """
 
     def __init__(self, model: WorldModel) -> None:
         super().__init__(model)
-        self.network = mlp(self.whiten.size, 128, 128, 64)
-        self.target = copy.deepcopy(self.network).requires_grad_(False)
+        self.network = GatedMLP(self.whiten.size, 32, 64, 3)
 
-    def _gap(self, here: Tensor, there: Tensor) -> Tensor:
-        symmetric, directed = (there.float() - here.float()).chunk(2, -1)
+    def _blocks(self, here: Tensor, there: Tensor) -> Tensor:
+        symmetric, directed = (there - here).chunk(2, -1)
         return symmetric.norm(dim=-1) + F.relu(directed).amax(-1)
 
     def forward(self, latent: Tensor, goal: Tensor) -> Tensor:
-        return self.spec.frameskip * self._gap(
-            self.network(self.whiten(latent)), self.network(self.whiten(goal))
-        )
+        here, there = (self.network(self.whiten(latents)) for latents in (latent, goal))
+        return self.spec.frameskip * self._blocks(here, there)
 
     def loss(self, batch: Batch) -> Losses:
-        latents = self.whiten(batch["latent"])
+        latents = batch["latent"]
         rows = torch.arange(len(latents), device=latents.device)
         blocks = 1 + rows % REACH
-        pair = torch.stack([latents[:, 0], latents[rows, blocks]], 1)
-        here, later = self.network(pair).unbind(1)
-        with torch.no_grad():
-            slow = self.target(pair[:, 1])
-            onward = self._gap(slow, slow.roll(1, 0))
-            if self.training:
-                torch._foreach_lerp_(list(self.target.parameters()), list(self.network.parameters()), 0.05)
-
-        def lopsided(estimate: Tensor, target: Tensor) -> Tensor:
-            return (
-                F.huber_loss(estimate, target, reduction="none") * torch.where(estimate > target, 0.9, 0.1)
-            ).mean()
-
+        here, later = self.network(self.whiten(torch.stack([latents[:, 0], latents[rows, blocks]])))
         return {
-            "near": lopsided(self._gap(here, later), blocks.float()),
-            "far": lopsided(self._gap(here, later.roll(1, 0)), blocks + onward),
+            "apart": -self._blocks(here, later.roll(1, 0)).log1p().mean(),
+            "too_far": 10 * F.relu(self._blocks(here, later) / blocks - 1).square().mean(),
         }
 
     def stage(self, model: WorldModel) -> Stage:
-        trained = [self.network]
-        return Stage(
-            "temporal", self.loss, trained, 1500, REACH + 1, 512, 2e-3, cached=True, prepare=self.prepare
-        )
+        return Stage("temporal", self.loss, [self], 1000, REACH + 1, 512, 5e-3, cached=True, prepare=self.prepare)
 
 
 class Decoder(Head):
@@ -160,9 +135,7 @@ class Probe(nn.Module):
     def __init__(self, latent_size: int, outputs: int, features: int = 384) -> None:
         super().__init__()
         self.whiten = Whitener(latent_size)
-        self.register_buffer(
-            "directions", torch.randn(self.whiten.size + 1, features) / self.whiten.size**0.5
-        )
+        self.register_buffer("directions", torch.randn(self.whiten.size + 1, features) / self.whiten.size**0.5)
         self.register_buffer("weights", torch.zeros(self.whiten.size + 1 + features, outputs))
 
     def _features(self, latents: Tensor) -> Tensor:
@@ -174,9 +147,7 @@ class Probe(nn.Module):
         features = self._features(latents).double()
         ridge = torch.full_like(features[0], 1.0)
         ridge[: self.whiten.size + 1] = 1e-4
-        self.weights.copy_(
-            torch.linalg.solve(features.T @ features + ridge.diag(), features.T @ states.double())
-        )
+        self.weights.copy_(torch.linalg.solve(features.T @ features + ridge.diag(), features.T @ states.double()))
 
     def forward(self, latents: Tensor) -> Tensor:
         with torch.autocast(latents.device.type, enabled=False):

@@ -48,9 +48,7 @@ class JEPA(WindowModel):
             image = ViT(spec.image_shape, patch, width, encoder_depth, encoder_heads)
         self.encoder, self.projector = Encoder(spec, width, image), _projector(width, hidden, latent_size)
         self.inputs = nn.Identity() if latent_size == width else nn.Linear(latent_size, width)
-        self.actions = nn.Sequential(
-            nn.Linear(spec.block_size, 4 * width), nn.SiLU(), nn.Linear(4 * width, width)
-        )
+        self.actions = nn.Sequential(nn.Linear(spec.block_size, 4 * width), nn.SiLU(), nn.Linear(4 * width, width))
         blocks = [Block(width, heads, head_size, hidden, dropout, conditioned=True) for _ in range(depth)]
         self.predictor, self.outputs = (
             Transformer(history, width, blocks, 1),

@@ -83,7 +83,7 @@ class Whitener(nn.Module):
         self.register_buffer("axes", torch.zeros(size, self.size))
 
     def fit(self, rows: Tensor) -> None:
-        rows = rows.flatten(0, -2).float()
+        rows = rows.flatten(0, -2).double()
         self.mean.copy_(rows.mean(0))
         _, spread, axes = torch.svd_lowrank(rows - self.mean, min(self.size, len(rows)), niter=4)
         variance = spread.square() / len(rows)
@@ -96,7 +96,7 @@ class Whitener(nn.Module):
 
 def mlp(*sizes: int) -> nn.Sequential:
     layers = [part for a, b in pairwise(sizes[:-1]) for part in (nn.Linear(a, b), nn.LayerNorm(b), nn.SiLU())]
-    return nn.Sequential(*layers, nn.Linear(*sizes[-2:]))
+    return nn.Sequential(*layers, nn.Linear(sizes[-2], sizes[-1]))
 
 
 class GatedMLP(nn.Module):

@@ -48,7 +48,5 @@ def two_hot_loss(logits: Tensor, target: Tensor, reach: float = 10) -> Tensor:
 
 
 def two_hot_value(logits: Tensor, reach: float = 10) -> Tensor:
-    mean = (
-        logits.float().softmax(-1) * torch.linspace(-reach, reach, logits.shape[-1], device=logits.device)
-    ).sum(-1)
+    mean = (logits.float().softmax(-1) * torch.linspace(-reach, reach, logits.shape[-1], device=logits.device)).sum(-1)
     return mean.sign() * mean.abs().expm1()

@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from stable_worldmodel.models.layers import cell_size
 
-MAX_PARTS = 6
+MAX_COLORS = 8
 HARMONICS = 4
 FEATURES = 3 + 2 * HARMONICS
 """Per part: centre x and y, radius, and (real, imaginary) of each harmonic. The longer side spans -1..1."""
@@ -28,14 +29,13 @@ def background_of(frames: Tensor) -> Tensor:
 
 def _foreground(frames: Tensor, background: Tensor) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
     """The (frame, row, column) of each pixel that differs, its colour, and the colour behind it."""
-    changed = ((torch.maximum(frames, background) - torch.minimum(frames, background)) > _VISIBLE).flatten()
-    pixels = (changed.nonzero()[:, 0] // frames.shape[-1]).unique_consecutive()
-    at = (
-        pixels // background[..., 0].numel(),
-        pixels // frames.shape[2] % frames.shape[1],
-        pixels % frames.shape[2],
-    )
-    return at, frames[at].float(), background[at[1:]].float()
+    _, height, width, channels = frames.shape
+    pixels = ((frames ^ background).flatten().nonzero()[:, 0] // channels).unique_consecutive()
+    colors = frames.reshape(-1, channels).index_select(0, pixels).float()
+    behind = background.view(-1, channels).index_select(0, pixels % (height * width)).float()
+    visible = ((colors - behind).abs().amax(1) > _VISIBLE).nonzero()[:, 0]
+    pixels, colors, behind = (values.index_select(0, visible) for values in (pixels, colors, behind))
+    return (pixels // (height * width), pixels // width % height, pixels % width), colors, behind
 
 
 def _unmix(colors: Tensor, behind: Tensor, palette: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -55,18 +55,27 @@ def _palette(frames: Tensor, background: Tensor) -> Tensor:
     colors, behind = colors[::every], behind[::every]
     bins = (colors // 16).long().unique(dim=0, return_inverse=True)[1]
     palette, left = colors[:0], torch.ones_like(bins, dtype=torch.bool)
-    while len(palette) < MAX_PARTS and left.float().mean() > _UNEXPLAINED:
+    while len(palette) < MAX_COLORS and left.float().mean() > _UNEXPLAINED:
         strongest = torch.bincount(bins[left], (colors - behind)[left].norm(dim=-1)).argmax()
         palette = torch.cat([palette, colors[left & (bins == strongest)].median(0).values[None]])
         left = _unmix(colors, behind, palette)[2] > _SAME_COLOR
     return palette
 
 
+def _parts_of(palette: Tensor) -> Tensor:
+    """The part of each colour. One that is a shade of an earlier one is the same part, lit differently."""
+    direction, brightness = F.normalize(palette, dim=1), palette.norm(dim=1)
+    alike = (direction @ direction.T > 0.998) & (brightness[:, None] > 0.6 * brightness)
+    first = ((alike & alike.T) | torch.eye(len(palette), dtype=torch.bool)).int().argmax(1)
+    return first[first].unique(return_inverse=True)[1]
+
+
 class PartFinder(nn.Module):
-    """Args: `palette` has each part's colour; `scales`, (parts, FEATURES), is 0 for features left out."""
+    """Args: `palette` has the parts' colours; `scales`, (parts, FEATURES), is 0 for features left out."""
 
     background: Tensor
     palette: Tensor
+    parts: Tensor
     scales: Tensor
     kept: Tensor
 
@@ -76,6 +85,7 @@ class PartFinder(nn.Module):
         self.grid = [-(-side // self.cell) for side in shape[:2]]
         self.register_buffer("background", torch.zeros(*shape, dtype=torch.uint8))
         self.register_buffer("palette", torch.tensor(palette).float(), persistent=False)
+        self.register_buffer("parts", _parts_of(self.palette), persistent=False)
         self.register_buffer("scales", torch.tensor(scales).float(), persistent=False)
         self.register_buffer("kept", self.scales.flatten().nonzero()[:, 0], persistent=False)
 
@@ -83,8 +93,9 @@ class PartFinder(nn.Module):
     def survey(cls, frames: Tensor) -> dict[str, Any]:
         """The palette, and scales that keep the features that exceed half a pixel and give each a part's size."""
         background = background_of(frames)
-        palette = _palette(frames, background).tolist()
-        finder = cls(frames.shape[1:], palette, [[1.0] * FEATURES] * len(palette))
+        colors = _palette(frames, background)
+        palette, parts = colors.tolist(), int(_parts_of(colors).max()) + 1
+        finder = cls(frames.shape[1:], palette, [[1.0] * FEATURES] * parts)
         finder.background = background
         features = finder.measure(frames)[0]
         half_pixel, radius = 1 / max(frames.shape[1:3]), features[..., 2]
@@ -101,9 +112,9 @@ class PartFinder(nn.Module):
     def measure(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Features (frames, parts, FEATURES), and each part's share of area per cell (frames, parts, cells)."""
         (frame, row, column), colors, behind = _foreground(frames, self.background)
-        part, share, _ = _unmix(colors, behind, self.palette)
-        count, cells = len(frames) * len(self.palette), self.grid[0] * self.grid[1]
-        owner = frame * len(self.palette) + part
+        color, share, _ = _unmix(colors, behind, self.palette)
+        count, cells = len(frames) * len(self.scales), self.grid[0] * self.grid[1]
+        owner = frame * len(self.scales) + self.parts[color]
         weight = share / share.new_zeros(count).index_add_(0, owner, share).clamp(min=1e-6)[owner]
 
         def mean(values: Tensor) -> Tensor:
@@ -116,9 +127,7 @@ class PartFinder(nn.Module):
         radius = mean(square[None]).sqrt().clamp(min=1e-3)
         # z itself averages to zero, so the first harmonic is weighted by the squared distance.
         powers = torch.view_as_real(torch.stack([square * z, z * z, z * z * z, z * z * z * z]))
-        harmonics = mean(powers.transpose(1, 2).flatten(0, 1)) / radius ** radius.new_tensor(
-            [2, 2, 1, 1, 2, 2, 3, 3]
-        )
+        harmonics = mean(powers.transpose(1, 2).flatten(0, 1)) / radius ** radius.new_tensor([2, 2, 1, 1, 2, 2, 3, 3])
         cell = owner * cells + row // self.cell * self.grid[1] + column // self.cell
         areas = weight.new_zeros(count * cells).index_add_(0, cell, weight)
         features = torch.cat([centre, radius, harmonics], 1).view(len(frames), -1, FEATURES)

@@ -35,24 +35,18 @@ class PartEncoder(nn.Module):
         # Convolutions alone cannot tell a fixed marker from a part of the same shape.
         self.places = nn.Parameter(torch.zeros(rows, columns, width))
         self.blocks = nn.ModuleList(
-            nn.Sequential(
-                nn.Conv2d(width, width, 3, 1, reach, reach, bias=False), BatchNorm(width), nn.ReLU(True)
-            )
+            nn.Sequential(nn.Conv2d(width, width, 3, 1, reach, reach, bias=False), BatchNorm(width), nn.ReLU(True))
             for reach in (1, 1, 2, 1, 1)
         )
-        self.attention = nn.Linear(width, len(finder.palette))
+        self.attention = nn.Linear(width, len(finder.scales))
         self.readout = nn.Sequential(nn.Linear(width, 128), nn.SiLU(), nn.Linear(128, FEATURES))
         cells = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1)
-        self.register_buffer(
-            "centres", (cells + 0.5) * (2 * self.cell / max(shape[:2])) - 1, persistent=False
-        )
+        self.register_buffer("centres", (cells + 0.5) * (2 * self.cell / max(shape[:2])) - 1, persistent=False)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Features (batch, parts, FEATURES) and log-attention (batch, parts, cells)."""
         device, (_, height, width, _) = images.device.type, images.shape
-        images = images.to(
-            torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
-        )
+        images = images.to(torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32)
         every = max(min(height, width) // 9, 1)
         median = images[:, every // 2 :: every, every // 2 :: every].flatten(1, 2).median(1).values
         change = ((images.flatten(2) - median.repeat(1, width)[:, None]) / 64).view(images.shape)
@@ -69,9 +63,7 @@ class PartEncoder(nn.Module):
         attention = log_attention.exp()
         attended = attention @ cells
         with torch.autocast(device, enabled=False):
-            features = 0.1 * self.readout(attended.float()) + F.pad(
-                attention @ self.centres, (0, FEATURES - 2)
-            )
+            features = 0.1 * self.readout(attended.float()) + F.pad(attention @ self.centres, (0, FEATURES - 2))
         return features, log_attention
 
 
@@ -90,7 +82,7 @@ class PartsModel(WorldModel):
     """
 
     default_heads = ("proposal", "temporal", "decoder")
-    plan: ClassVar[dict[str, Any]] = {"num_samples": 64, "n_steps": 4, "topk": 8, "var_scale": 0.4}
+    plan: ClassVar[dict[str, Any]] = {"num_samples": 64, "n_steps": 4, "topk": 8, "var_scale": 0.7}
     caches_plain = True
     weights: Tensor
 
@@ -121,18 +113,14 @@ class PartsModel(WorldModel):
         self.whiten, self.changes, self.rewards = Whitener(size, size), Normalizer(size), Normalizer(1)
         inputs = self.history * (size + spec.block_size)
         self.dynamics = GatedMLP(inputs, size, width, depth)
-        self.judge = (
-            GatedMLP(3 * size + spec.block_size, 2, 96, 2) if spec.has_reward and not spec.has_goal else None
-        )
+        self.judge = GatedMLP(3 * size + spec.block_size, 2, 96, 2) if spec.has_reward and not spec.has_goal else None
 
     @classmethod
     def survey(cls, spec: Spec, sample: Callable[[], Batch]) -> dict[str, Any]:
         return PartFinder.survey(sample()["plain"][:, 0]) if spec.image else {}
 
     def _with_vectors(self, parts: list[Tensor], observation: Batch) -> Tensor:
-        return torch.cat(
-            parts + ([_VECTOR_SCALE * self.vectors(observation)] if self.spec.vectors else []), -1
-        )
+        return torch.cat(parts + ([_VECTOR_SCALE * self.vectors(observation)] if self.spec.vectors else []), -1)
 
     def encode(self, observation: Batch) -> Tensor:
         image = self.spec.image
@@ -140,9 +128,7 @@ class PartsModel(WorldModel):
         return self._with_vectors(parts, observation)
 
     def cache(self, observation: Batch) -> Tensor:
-        return self._with_vectors(
-            [self.finder(observation["plain"])[0]] if self.spec.image else [], observation
-        )
+        return self._with_vectors([self.finder(observation["plain"])[0]] if self.spec.image else [], observation)
 
     def begin(self, latents: Tensor, actions: Tensor) -> Tensor:
         if self.history == 1:

@@ -16,7 +16,7 @@ def choose_device(name: str = "auto") -> torch.device:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, index = name.partition(":")
     available = ["cpu", *["cuda"] * torch.cuda.is_available(), *["mps"] * torch.backends.mps.is_available()]
-    return torch.device(checks.choose("device", kind, available), int(index) if index else None)
+    return torch.device(checks.choose("device", kind, available) + (f":{int(index)}" if index else ""))
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -41,9 +41,7 @@ def in_chunks(function: Callable[[np.ndarray], Tensor], count: int, size: int) -
 def frames_at_once(model: WorldModel) -> int:
     if not model.spec.image:
         return 256
-    return max(
-        1, (4 if model.device.type == "cpu" else 256) * 128**2 // int(np.prod(model.spec.image_shape[:2]))
-    )
+    return max(1, (4 if model.device.type == "cpu" else 256) * 128**2 // int(np.prod(model.spec.image_shape[:2])))
 
 
 @torch.no_grad()
@@ -52,9 +50,7 @@ def encode_arrays(model: WorldModel, observation: Mapping[str, Any]) -> Tensor:
     arrays = {key: np.asarray(observation[key]) for key in model.spec.keys}
 
     def encode(rows: np.ndarray) -> Tensor:
-        return model.encode(
-            {key: torch.as_tensor(values[rows], device=model.device) for key, values in arrays.items()}
-        )
+        return model.encode({key: torch.as_tensor(values[rows], device=model.device) for key, values in arrays.items()})
 
     with fast_math(model.device):
         return in_chunks(encode, len(arrays[model.spec.keys[0]]), frames_at_once(model))

@@ -39,9 +39,7 @@ class TDMPC2(WorldModel):
     ) -> None:
         super().__init__(spec)
         if not spec.has_reward or latent_size % 8 or critics < 2:
-            raise ValueError(
-                "TD-MPC2 needs a `reward` column, a latent_size that 8 divides, and two or more critics."
-            )
+            raise ValueError("TD-MPC2 needs a `reward` column, a latent_size that 8 divides, and two or more critics.")
         self.latent_size, self.horizon, self.discount = latent_size, horizon, discount
         pair = latent_size + spec.block_size
         self.encoder = Encoder(spec, latent_size, width=channels)
@@ -52,7 +50,7 @@ class TDMPC2(WorldModel):
         )
         self.critics = nn.ModuleList(mlp(pair, hidden, hidden, _BINS) for _ in range(critics))
         for head in (self.reward, *self.critics):
-            nn.init.zeros_(head[-1].weight)  # type: ignore[index, arg-type]
+            nn.init.zeros_(list(head.parameters())[-2])
         self.targets = copy.deepcopy(self.critics)
         self.register_buffer("spread", torch.ones(()))
 
@@ -70,9 +68,7 @@ class TDMPC2(WorldModel):
         mean, raw = self.actor(latent).float().chunk(2, -1)
         log_std = -10 + 12 * torch.sigmoid(2 * raw)
         action = torch.tanh(mean + self.training * log_std.exp() * torch.randn_like(mean))
-        return torch.cat([latent, _ACTOR_REACH * action], -1), (
-            log_std + (1.000001 - action.square()).log()
-        ).sum(-1)
+        return torch.cat([latent, _ACTOR_REACH * action], -1), (log_std + (1.000001 - action.square()).log()).sum(-1)
 
     def outcome(self, state: Tensor, action: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
         return two_hot_value(self.reward(self._pair(state, action))), state.new_ones(len(state))
@@ -87,18 +83,13 @@ class TDMPC2(WorldModel):
         with torch.no_grad():
             later = self.encode_clips({key: batch[key][:, 1:] for key in self.spec.keys})
             pair = self._act(later)[0]
-            two = [
-                two_hot_value(self.targets[i](pair)) for i in torch.randperm(len(self.targets))[:2].tolist()
-            ]
+            two = [two_hot_value(self.targets[i](pair)) for i in torch.randperm(len(self.targets))[:2].tolist()]
             returns = rewards + self.discount * (1 - batch["terminated"]) * torch.minimum(*two)
         latents = torch.cat([first, self.rollout(first[:, 0], actions)], 1)
         pairs = self._pair(latents[:, :-1], actions)
 
         chosen, entropy = self._act(latents[:, :-1].detach())
-        fixed = [
-            (critic, {name: p.detach() for name, p in critic.named_parameters()})
-            for critic in self.critics[:2]
-        ]
+        fixed = [(critic, {name: p.detach() for name, p in critic.named_parameters()}) for critic in self.critics[:2]]
         q = torch.stack([two_hot_value(functional_call(*critic, chosen)) for critic in fixed]).mean(0)
         if self.training:
             low, high = gathered(q).detach()[:, 0].quantile(q.new_tensor([0.05, 0.95]))
@@ -106,8 +97,7 @@ class TDMPC2(WorldModel):
         terms = {
             "consistency": 20 * (latents[:, 1:] - later).square().mean(-1),
             "reward": 0.1 * two_hot_loss(self.reward(pairs), rewards),
-            "value": 0.1
-            * torch.stack([two_hot_loss(critic(pairs), returns) for critic in self.critics]).mean(0),
+            "value": 0.1 * torch.stack([two_hot_loss(critic(pairs), returns) for critic in self.critics]).mean(0),
             "actor": -(q / self.spread + 1e-4 * entropy),
         }
         weights = 0.5 ** torch.arange(self.horizon, device=actions.device)

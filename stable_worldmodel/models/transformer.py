@@ -48,37 +48,27 @@ class Block(nn.Module):
         keep: slice = slice(None),
     ) -> Tensor:
         """(batch, tokens, width). Only the tokens in `keep` are computed and returned."""
-        terms = (
-            self.modulation(F.silu(condition)).chunk(6, -1)
-            if self.modulation and condition is not None
-            else ()
-        )
+        terms = self.modulation(F.silu(condition)).chunk(6, -1) if self.modulation and condition is not None else ()
         normed = self.norms[0](tokens)
         if terms:
             normed = torch.addcmul(terms[0], normed, 1 + terms[1])
         query = rearrange(self.query(normed[:, keep]), "b t (h d) -> b h t d", h=self.heads)
         key, value = rearrange(self.key_value(normed), "b t (two h d) -> two b h t d", two=2, h=self.heads)
         dropout = self.dropout * self.training
-        mixed = F.scaled_dot_product_attention(
-            query, key, value, None if mask is None else mask[keep], dropout
-        )
+        mixed = F.scaled_dot_product_attention(query, key, value, None if mask is None else mask[keep], dropout)
         change = self.out(rearrange(mixed, "b h t d -> b t (h d)"))
         if not terms:
             tokens = tokens[:, keep] + change
             return tokens + self.mlp(self.norms[1](tokens))
         first_gate, shift, scale, second_gate = (term[:, keep] for term in terms[2:])
         tokens = torch.addcmul(tokens[:, keep], first_gate, change)
-        return torch.addcmul(
-            tokens, second_gate, self.mlp(torch.addcmul(shift, self.norms[1](tokens), 1 + scale))
-        )
+        return torch.addcmul(tokens, second_gate, self.mlp(torch.addcmul(shift, self.norms[1](tokens), 1 + scale)))
 
 
 class Transformer(nn.Module):
     """Learned positions, blocks and a final norm. With `per_frame` tokens a frame, no frame sees a later one."""
 
-    def __init__(
-        self, length: int, width: int, blocks: Sequence[Block], per_frame: int | None = None
-    ) -> None:
+    def __init__(self, length: int, width: int, blocks: Sequence[Block], per_frame: int | None = None) -> None:
         super().__init__()
         self.positions = nn.Parameter(0.02 * torch.randn(length, width))
         self.blocks, self.norm, self.per_frame = nn.ModuleList(blocks), nn.LayerNorm(width), per_frame
@@ -127,10 +117,6 @@ class WindowModel(WorldModel):
 
     def predict(self, state: Tensor, action: Tensor) -> Tensor:
         size = self.latent_size
-        pairs = torch.cat([state[:, size:], state[:, :size], action], -1).unflatten(
-            1, (-1, size + action.shape[1])
-        )
+        pairs = torch.cat([state[:, size:], state[:, :size], action], -1).unflatten(1, (-1, size + action.shape[1]))
         latents, actions = pairs[..., :size], pairs[..., size:]
-        return self.begin(
-            torch.cat([latents, self.following(latents, actions, last=True).float()], 1), actions
-        )
+        return self.begin(torch.cat([latents, self.following(latents, actions, last=True).float()], 1), actions)

@@ -49,6 +49,7 @@ class LagrangianSolver(GradientSolver):
     """
 
     constraints: Callable[[Tensor], Tensor] | None = None
+    learning_rate: float = 0.03
     n_outer_steps: int = 5
     rho_init: float = 1.0
     rho_scale: float = 2.0

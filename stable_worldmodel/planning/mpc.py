@@ -33,7 +33,7 @@ _QUICK = {
     "num_samples": 128,
     "n_steps": 4,
     "topk": 16,
-    "noise_beta": 1.5,
+    "noise_beta": 1.0,
     "n_elite_keep": 1,
     "return_mean": False,
 }
@@ -63,9 +63,7 @@ class PlanConfig:
     propose: bool = True
 
     def __post_init__(self) -> None:
-        checks.whole(
-            "receding_horizon", self.receding_horizon, 1, checks.whole("horizon", self.horizon, 1, 1000)
-        )
+        checks.whole("receding_horizon", self.receding_horizon, 1, checks.whole("horizon", self.horizon, 1, 1000))
 
 
 class WorldModelPolicy(BasePolicy):
@@ -88,6 +86,7 @@ class WorldModelPolicy(BasePolicy):
     ) -> None:
         self.model = model = model.eval() if isinstance(model, WorldModel) else load_model(model)
         spec, usual = model.spec, _QUICK | model.record.get("plan", model.plan)
+        usual = usual if spec.has_goal else {"horizon": 10} | usual
         own = "categorical_cem" if spec.discrete else usual.get("solver", "cem")
         kind = (
             type(solver)
@@ -102,40 +101,28 @@ class WorldModelPolicy(BasePolicy):
             PlanConfig: config,
             aim: objective,
         }
-        names = {
-            part: [field.name for field in fields(part)] for part, given in parts.items() if given is None
-        }
-        settings = checks.entries(
-            "planner setting", settings, [name for own in names.values() for name in own]
-        )
+        names = {part: [field.name for field in fields(part)] for part, given in parts.items() if given is None}
+        settings = checks.entries("planner setting", settings, [name for own in names.values() for name in own])
         for part, wanted in names.items():
             # Settings tuned for one solver would misconfigure another.
             defaults = usual if part is not kind or kind is SOLVERS[own] else {}
-            parts[part] = part(
-                **{name: value for name, value in (defaults | settings).items() if name in wanted}
-            )
+            parts[part] = part(**{name: value for name, value in (defaults | settings).items() if name in wanted})
         self.solver, self.config, self.objective = parts.values()  # type: Any, Any, Any
         self.seed, self.reads_pixels = checks.whole("seed", seed), "pixels" in spec.keys
         self.looks_every = spec.frameskip
 
         for name, value in (("history_len", model.history), ("action_block", spec.frameskip)):
             if getattr(self.config, name) not in (None, value):
-                raise ValueError(
-                    f"The model was trained with {name}={value}, not {getattr(self.config, name)}."
-                )
+                raise ValueError(f"The model was trained with {name}={value}, not {getattr(self.config, name)}.")
         if getattr(self.objective, "cost", None) == "temporal" and "temporal" not in model.heads:
             raise ValueError("The temporal cost needs a model trained with heads=[temporal].")
         if not model.predicts and not spec.has_goal:
-            raise ValueError(
-                f"{type(model).__name__} is a goal-conditioned policy, and its env has no goals."
-            )
+            raise ValueError(f"{type(model).__name__} is a goal-conditioned policy, and its env has no goals.")
 
     def settings(self) -> dict[str, Any]:
         parts = {"solver": self.solver, "config": self.config, "objective": self.objective}
         described = {name: {"name": type(part).__name__, **vars(part)} for name, part in parts.items()}
-        return plain(
-            {"name": type(self).__name__, "model": self.model.fingerprint(), "seed": self.seed, **described}
-        )
+        return plain({"name": type(self).__name__, "model": self.model.fingerprint(), "seed": self.seed, **described})
 
     def set_env(self, env: Any) -> None:
         self.env, space, spec = env, env.single_action_space, self.model.spec
@@ -151,12 +138,11 @@ class WorldModelPolicy(BasePolicy):
 
     def reset(self, seeds: np.ndarray) -> None:
         spec, device = self.model.spec, self.model.device
-        self._seeds, self._t, self._goal = seeds, 0, None
+        self._seeds, self._t = seeds, 0
+        self._goal: Tensor | None = None
         self._latents: list[Tensor] = []
         self._blocks = torch.zeros(len(seeds), 0, spec.block_size, device=device)
-        self._plan = torch.zeros(
-            len(seeds), self.config.horizon * spec.frameskip, spec.action_size, device=device
-        )
+        self._plan = torch.zeros(len(seeds), self.config.horizon * spec.frameskip, spec.action_size, device=device)
 
     @torch.no_grad()
     def get_action(self, info: Info) -> np.ndarray:
@@ -169,18 +155,13 @@ class WorldModelPolicy(BasePolicy):
             if len(live):
                 self._look(info, live)
                 if self._t % (skip * self.config.receding_horizon) == 0 or not model.predicts:
-                    at_once = max(
-                        1, (512 if model.device.type == "cpu" else 16384) // self.solver.num_samples
-                    )
-                    self._plan[live] = in_chunks(lambda rows: self._solve(live[rows]), len(live), at_once)
-            self._blocks = torch.cat([self._blocks, self._plan[:, None, :skip].flatten(2)], 1)[
-                :, -model.history :
-            ]
+                    at_once = max(1, (1600 if model.device.type == "cpu" else 32_000) // self.solver.num_samples)
+                    with fast_math(model.device):  # one block, so that the weights are cast once
+                        self._plan[live] = in_chunks(lambda rows: self._solve(live[rows]), len(live), at_once)
+            self._blocks = torch.cat([self._blocks, self._plan[:, None, :skip].flatten(2)], 1)[:, -model.history :]
         self._t += 1
         action, self._plan = self._plan[:, 0], F.pad(self._plan[:, 1:], (0, 0, 0, 1))
-        chosen = (
-            (action + self._high).argmax(-1) if model.spec.discrete else action.clamp(self._low, self._high)
-        )
+        chosen = (action + self._high).argmax(-1) if model.spec.discrete else action.clamp(self._low, self._high)
         return chosen.cpu().numpy().reshape(len(action), *self.env.single_action_space.shape)
 
     def _check(self, info: Info) -> None:
@@ -188,9 +169,7 @@ class WorldModelPolicy(BasePolicy):
         if missing := [key for key in spec.keys if key not in info]:
             raise ValueError(f"The model reads {missing}, which this World does not give.")
         if spec.image and list(info[spec.image].shape[1:]) != list(spec.image_shape):
-            raise ValueError(
-                f"The model reads images of {tuple(spec.image_shape)}, not {info[spec.image].shape[1:]}."
-            )
+            raise ValueError(f"The model reads images of {tuple(spec.image_shape)}, not {info[spec.image].shape[1:]}.")
         if spec.has_goal and getattr(self.env, "goal", None) is None:
             raise ValueError("The model plans towards goals, and this env has none.")
 
@@ -211,31 +190,19 @@ class WorldModelPolicy(BasePolicy):
         latents = torch.stack([latent[envs] for latent in self._latents], 1)
         goal = None if self._goal is None else self._goal[envs]
         guess = self._plan[envs] * config.warm_start
-        with fast_math(model.device):
-            state = model.begin(latents, self._blocks[envs, self._blocks.shape[1] - latents.shape[1] + 1 :])
-            proposed = (
-                model.propose(latents[:, -1], goal)
-                if goal is not None and (config.propose or not model.predicts)
-                else None
-            )
+        state = model.begin(latents, self._blocks[envs, self._blocks.shape[1] - latents.shape[1] + 1 :])
 
         def cost(plans: Tensor) -> Tensor:
             samples = plans.shape[1]
             blocks = plans.reshape(-1, config.horizon, model.spec.block_size)
             goals = None if goal is None else goal.repeat_interleave(samples, 0)
-            with fast_math(model.device):
-                return (
-                    self.objective(model, state.repeat_interleave(samples, 0), blocks, goals)
-                    .float()
-                    .view(-1, samples)
-                )
+            return self.objective(model, state.repeat_interleave(samples, 0), blocks, goals).float().view(-1, samples)
 
-        if proposed is not None:
+        proposes = goal is not None and (config.propose or not model.predicts)
+        if proposes and (proposed := model.propose(latents[:, -1], goal)) is not None:  # type: ignore[arg-type]
             proposed = F.pad(proposed, (0, 0, 0, guess.shape[1] - proposed.shape[2]))
             if not model.predicts:
                 return proposed[:, 0].clamp(low, high)
             starts = torch.cat([guess[:, None], proposed], 1).clamp(low, high)
             guess = sampling.best_of(starts, cost(starts), 1)[0][:, 0]
-        return self.solver.solve(
-            cost, guess, low, high, Streams(self._seeds[envs], f"plan/{self.seed}/{self._t}")
-        )
+        return self.solver.solve(cost, guess, low, high, Streams(self._seeds[envs], f"plan/{self.seed}/{self._t}"))

@@ -8,7 +8,7 @@ from torch import Tensor
 from stable_worldmodel import checks
 from stable_worldmodel.models import WorldModel
 
-_IMPATIENCE = 0.2
+_IMPATIENCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,7 @@ class GoalObjective:
     def __call__(self, model: WorldModel, state: Tensor, blocks: Tensor, goal: Tensor | None) -> Tensor:
         assert goal is not None
         latents = model.rollout(state, blocks)[:, -1 if self.reduce == "final" else 0 :]
-        distances = (model.heads["temporal"] if self.cost == "temporal" else model.distance)(
-            latents, goal[:, None]
-        )
+        distances = (model.heads["temporal"] if self.cost == "temporal" else model.distance)(latents, goal[:, None])
         if self.reduce != "best":
             return distances.mean(1)
         # Part of the mean is added so that a plan gets there early, and then stays.

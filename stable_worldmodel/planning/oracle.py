@@ -39,9 +39,7 @@ class SimulatorModel(WorldModel):
         }
 
     def encode(self, observation: Batch) -> Tensor:
-        return torch.cat(
-            [observation[key].reshape(-1, size).double() for key, size in self.spec.vectors.items()], -1
-        )
+        return torch.cat([observation[key].reshape(-1, size).double() for key, size in self.spec.vectors.items()], -1)
 
     def _split(self, latent: Tensor) -> tuple[np.ndarray, Factors]:
         state, *values = (part.numpy() for part in latent.split(list(self.spec.vectors.values()), -1))

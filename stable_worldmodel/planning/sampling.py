@@ -27,9 +27,7 @@ class Solver:
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self) if field.type is int):
-            object.__setattr__(
-                self, name, checks.whole(name, getattr(self, name), int(name != "n_elite_keep"), 10**6)
-            )
+            object.__setattr__(self, name, checks.whole(name, getattr(self, name), int(name != "n_elite_keep"), 10**6))
         for name in (field.name for field in fields(self) if field.type is float):
             checks.number(name, getattr(self, name), 0)
 
@@ -38,14 +36,15 @@ class Solver:
         raise NotImplementedError
 
     def first_std(self, guess: Tensor, low: Tensor, high: Tensor) -> Tensor:
-        return (
-            (self.var_scale * (high - low) / math.sqrt(12)).nan_to_num(posinf=self.var_scale).expand_as(guess)
-        )
+        return (self.var_scale * (high - low) / math.sqrt(12)).nan_to_num(posinf=self.var_scale).expand_as(guess)
 
     def noise(self, guess: Tensor, rng: Streams, beta: float = 0.0) -> Tensor:
         """Unit-variance noise for each sample, whose power over time falls as frequency ** -beta."""
-        white = torch.as_tensor(rng.normal(shape=(self.num_samples, *guess.shape[1:]))).to(guess)
-        return _coloring(guess.shape[1], beta).to(guess) @ white if beta else white
+        steps, size = guess.shape[1:]
+        noise = torch.as_tensor(
+            rng.normal(shape=(self.num_samples, size, steps))
+        )  # float64, which autocast leaves alone
+        return (noise @ _coloring(steps, beta).T if beta else noise).to(guess).transpose(2, 3).contiguous()
 
 
 @lru_cache(maxsize=32)
@@ -81,11 +80,7 @@ class CEMSolver(Solver):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (
-            self.topk > self.num_samples
-            or self.n_elite_keep > min(self.topk, self.num_samples - 1)
-            or self.alpha >= 1
-        ):
+        if self.topk > self.num_samples or self.n_elite_keep > min(self.topk, self.num_samples - 1) or self.alpha >= 1:
             raise ValueError(f"Need n_elite_keep <= topk <= num_samples and alpha < 1, not {self}.")
 
     def solve(self, cost: Cost, guess: Tensor, low: Tensor, high: Tensor, rng: Streams) -> Tensor:

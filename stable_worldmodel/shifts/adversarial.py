@@ -20,7 +20,7 @@ class Adversarial(Shift):
     `eps` is the ball's radius in the maximum norm.
     """
 
-    mode = "adversarial"
+    mode, remembers = "adversarial", False
     eps: float = within(0.05, 0)
     steps: int = within(10, 1, 10_000)
     actor: Callable[[Any], Any] | None = None
@@ -32,9 +32,7 @@ class Adversarial(Shift):
 
     def check(self, space: Any) -> None:
         if space.dtype.kind != "f" and 0 < self.eps < 1:
-            raise ValueError(
-                f"eps is in raw units, and {self.eps:g} cannot change a {space.dtype} observation."
-            )
+            raise ValueError(f"eps is in raw units, and {self.eps:g} cannot change a {space.dtype} observation.")
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         if self.actor is None:
@@ -68,9 +66,7 @@ class Adversarial(Shift):
                 best_gap = torch.fmax(gap.detach(), best_gap)
                 if step < self.steps:
                     (slope,) = torch.autograd.grad(gap.sum(), tried)
-                    delta = (delta + 2.5 * radius / self.steps * slope.nan_to_num().sign()).clamp(
-                        lowest, highest
-                    )
+                    delta = (delta + 2.5 * radius / self.steps * slope.nan_to_num().sign()).clamp(lowest, highest)
         return value + best.cpu().numpy().reshape(value.shape).astype(float).clip(low, high)
 
 

@@ -29,12 +29,14 @@ def within(default: Any, low: float = -np.inf, high: float = np.inf) -> Any:
 class Shift:
     """One kind of perturbation. A subclass is a frozen dataclass of its parameters, with a `start`.
 
-    Setting `mode` makes it available to ShiftSpec, for each of `targets`.
+    Setting `mode` makes it available to ShiftSpec, for each of `targets`. `remembers = False` promises
+    that a step's result depends on no earlier step, so that frames which nobody looks at can be skipped.
     """
 
     mode: ClassVar[str]
     targets: ClassVar[tuple[str, ...]] = ("observation",)
     images_only: ClassVar[bool] = False
+    remembers: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         if "mode" in vars(cls):
@@ -107,9 +109,7 @@ class ShiftSpec:
         keys = [keys] if isinstance(keys, str) else keys
         if keys is not None and not (isinstance(keys, list | tuple) and keys):
             raise ValueError(f"keys must list at least one entry of the observation, not {keys!r}.")
-        shift = checks.call(
-            what, kind, {name: value for name, value in self.params.items() if name != "keys"}
-        )
+        shift = checks.call(what, kind, {name: value for name, value in self.params.items() if name != "keys"})
         return shift, keys and list(keys), Schedule.parse(self.schedule)
 
     def plain(self) -> dict[str, Any]:
@@ -143,9 +143,7 @@ def as_specs(shifts: Any) -> list[ShiftSpec]:
     for shift in shifts:
         if isinstance(shift, Shift):
             shift = ShiftSpec(shift.targets[0], shift.mode, vars(shift))
-        specs.append(
-            checks.call("shift key", ShiftSpec, vars(shift) if isinstance(shift, ShiftSpec) else shift)
-        )
+        specs.append(checks.call("shift key", ShiftSpec, vars(shift) if isinstance(shift, ShiftSpec) else shift))
     return specs
 
 
@@ -158,11 +156,7 @@ def is_image(space: Any) -> bool:
 def bounds_of(space: Any, strict: bool = False) -> tuple[Any, Any]:
     """What shifted values are clipped to. Float vectors may leave their space, unless `strict`."""
     if isinstance(space, gym.spaces.Box):
-        return (
-            (space.low, space.high)
-            if strict or space.dtype.kind != "f" or is_image(space)
-            else (-np.inf, np.inf)
-        )  # type: ignore[union-attr]
+        return (space.low, space.high) if strict or space.dtype.kind != "f" or is_image(space) else (-np.inf, np.inf)
     if isinstance(space, gym.spaces.MultiBinary):
         return 0, 1
     return space.start, space.start + (space.n if isinstance(space, gym.spaces.Discrete) else space.nvec) - 1

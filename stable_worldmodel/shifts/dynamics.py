@@ -39,9 +39,7 @@ class FactorShift(Shift):
     def keys(self, space: spaces.Dict) -> list[str]:
         keys = space.parameter(self.param, self.index)
         if starts := [key for key in keys if space.leaves[key].kind == "start"]:
-            raise ValueError(
-                f"A dynamics shift cannot change the start state {starts}; pin it with variation_values."
-            )
+            raise ValueError(f"A dynamics shift cannot change the start state {starts}; pin it with variation_values.")
         return keys
 
     def check(self, space: spaces.Dict) -> None:
@@ -73,9 +71,7 @@ class Scale(FactorShift):
     def exact(self, leaf: spaces.Factor, key: str, values: np.ndarray) -> None:
         if not (inside := leaf.within(values, leaf.limits)).all():
             limits = spaces.show_range(leaf.limits)
-            raise ValueError(
-                f"The {self.mode} shift takes {key} to {values[~inside][0]}, past its limits {limits}."
-            )
+            raise ValueError(f"The {self.mode} shift takes {key} to {values[~inside][0]}, past its limits {limits}.")
 
 
 @dataclass(frozen=True)
@@ -85,7 +81,7 @@ class Set(FactorShift):
     mode = "set"
     operation: str = "set"
     value: Any = None
-    exact = Scale.exact  # type: ignore[assignment]
+    exact = Scale.exact
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -155,9 +151,7 @@ class Push(Shift):
         super().__post_init__()
         if isinstance(self.direction, str):
             self.choose("direction", ("random_xy", "random_x"))
-        elif np.shape(self.direction) != (3,) or not any(
-            [checks.number("direction", x) for x in self.direction]
-        ):
+        elif np.shape(self.direction) != (3,) or not np.any([checks.number("direction", x) for x in self.direction]):
             raise ValueError(f"A push's direction is three numbers, not all zero; got {self.direction!r}.")
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
@@ -177,9 +171,5 @@ class Push(Shift):
         if not isinstance(self.direction, str):
             return np.divide(self.direction, np.linalg.norm(self.direction))
         angle = rng.uniform(0.0, 2 * np.pi)
-        x, y = (
-            (np.cos(angle), np.sin(angle))
-            if self.direction == "random_xy"
-            else (np.sign(angle - np.pi), 0 * angle)
-        )
+        x, y = (np.cos(angle), np.sin(angle)) if self.direction == "random_xy" else (np.sign(angle - np.pi), 0 * angle)
         return np.column_stack([x, y, 0 * angle])

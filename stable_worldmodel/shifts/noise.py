@@ -24,14 +24,13 @@ class Gauss(Shift):
     """Gaussian noise on every element."""
 
     mode, targets = "gauss", _ANY_SIGNAL
+    remembers = False
     mu: float = 0.0
     sigma: float = within(0.05, 0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         shape = space.shape
-        return lambda value, strength: _plus(
-            rng.normal(strength * self.mu, strength * self.sigma, shape), value
-        )
+        return lambda value, strength: _plus(rng.normal(strength * self.mu, strength * self.sigma, shape), value)
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,7 @@ class Uniform(Shift):
     """Uniform noise on every element; a bound that is not given is -`range` or `range`."""
 
     mode, targets = "uniform", _ANY_SIGNAL
+    remembers = False
     range: float = within(0.1, 0)
     low: float | None = None
     high: float | None = None
@@ -56,6 +56,7 @@ class Offset(Shift):
     """The same constant, `shift` or else `value`, on every element."""
 
     mode, targets = "shift", _ANY_SIGNAL
+    remembers = False
     shift: float | None = None
     value: float = 0.0
 
@@ -69,15 +70,14 @@ class Bias(Shift):
     """An offset per element that holds for one episode: Gaussian if `sigma` is positive, else uniform."""
 
     mode = "bias"
+    remembers = False
     low: float = -0.05
     high: float = 0.05
     sigma: float = within(0.0, 0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         offset = (
-            rng.normal(0.0, self.sigma, space.shape)
-            if self.sigma
-            else rng.uniform(self.low, self.high, space.shape)
+            rng.normal(0.0, self.sigma, space.shape) if self.sigma else rng.uniform(self.low, self.high, space.shape)
         )
         return lambda value, strength: _plus(strength * offset, value)
 
@@ -95,6 +95,10 @@ class Relative(Shift):
         scale = np.asarray(0.0 if self.ref_std is None else self.ref_std)
         if scale.dtype.kind not in "fiu" or not np.isfinite(scale).all() or (scale < 0).any():
             raise ValueError(f"ref_std must be finite numbers, none negative, not {self.ref_std!r}.")
+
+    @property
+    def remembers(self) -> bool:  # type: ignore[override]
+        return self.ref_std is None
 
     def check(self, space: Any) -> None:
         shape = np.shape(self.ref_std)  # type: ignore[arg-type]
@@ -129,9 +133,7 @@ class _RunningScale:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _scale_and_add(
-    noise: np.ndarray, value: np.ndarray, mean: np.ndarray, squares: np.ndarray, count: int
-) -> None:
+def _scale_and_add(noise: np.ndarray, value: np.ndarray, mean: np.ndarray, squares: np.ndarray, count: int) -> None:
     for i in range(len(noise)):
         change = value[i] - mean[i]
         mean[i] += change * (1 / count)

@@ -43,6 +43,7 @@ class _Stage:
     stream: str
     space: Any
     key: str = ""
+    rng: Any = None
     running: Any = None
 
 
@@ -81,6 +82,7 @@ class Pipeline:
                 self.stages[signal].append(_Stage(shift, schedule, f"{stream}/{entry}", space, key))
         self.stages["action"].reverse()
         self.keys = {stage.key for stage in self.stages["observation"]}
+        self.remembers = {stage.key for stage in self.stages["observation"] if stage.shift.remembers}
         self._restore = {key: _restorer(observed[key]) for key in self.keys}
         self._restore_action = _restorer(action_space, strict=True) if self.stages["action"] else np.asarray
         self._scheduled = any(stage.schedule.type != "constant" for stage in self.stages["factors"])
@@ -99,9 +101,7 @@ class Pipeline:
         if target == "reward" or isinstance(shift, RewardDelay):
             return [("reward", "", _SCALAR)]
         if action_space is None:
-            raise ValueError(
-                f"A recording cannot take a shift of the {target}, which would change what happened."
-            )
+            raise ValueError(f"A recording cannot take a shift of the {target}, which would change what happened.")
         if target == "action" and action_space.dtype.kind != "f":
             raise ValueError(f"The {shift.mode} shift needs continuous actions; these are {action_space}.")
         if target != "dynamics":
@@ -129,7 +129,7 @@ class Pipeline:
         self.t = 0
         for signal, stages in self.stages.items():
             for stage in stages:
-                rng = Streams(seeds, stage.stream)
+                rng = stage.rng = Streams(seeds, stage.stream)
                 if signal == "factors":
                     stage.running = stage.shift.draw(rng)
                 elif self._carry and stage.running is not None:
@@ -146,9 +146,7 @@ class Pipeline:
     def _factors(self) -> Factors:
         changes: Factors = {}
         for stage in self.stages["factors"]:
-            changes |= stage.shift.shifted(
-                stage.space, self._nominal | changes, stage.running, stage.schedule(self.t)
-            )
+            changes |= stage.shift.shifted(stage.space, self._nominal | changes, stage.running, stage.schedule(self.t))
         return changes
 
     def act(self, actions: np.ndarray) -> np.ndarray:
@@ -167,14 +165,20 @@ class Pipeline:
         return actions
 
     def observe(self, observation: Arrays) -> Arrays:
+        """The entries that are given, shifted. One may be left out of a step only if no shift `remembers` it."""
         shown = dict(observation)
         for stage in self.stages["observation"]:
+            if stage.key not in shown:
+                continue
+            stage.rng.seek(self.t)
             value, strength = shown[stage.key], stage.schedule(self.t)
             if value.dtype.kind != "f":
                 value = value.astype(np.float32 if value.itemsize == 1 else float)
-            shifted = stage.running(
-                value, strength
-            )  # also at strength 0, to keep its history and draws in step
+            shifted = stage.running(value, strength)  # also at strength 0, for its history
+            if shifted.shape != value.shape:
+                raise ValueError(
+                    f"The {stage.shift.mode} shift turned {stage.key} from {value.shape} into {shifted.shape}."
+                )
             if strength:
                 shown[stage.key] = self._restore[stage.key](shifted)
         return shown
@@ -191,7 +195,7 @@ class Pipeline:
         widened = dict(observed)
         for key in self.keys:
             if isinstance(space := observed[key], gym.spaces.Box):
-                widened[key] = gym.spaces.Box(*bounds_of(space), space.shape, space.dtype)  # type: ignore[arg-type]
+                widened[key] = gym.spaces.Box(*bounds_of(space), space.shape, space.dtype)
         return widened
 
 
@@ -200,9 +204,7 @@ def _select(shift: Shift, keys: list[str] | None, observed: Mapping[str, Any]) -
     numeric = [key for key, space in observed.items() if space.shape is not None]
 
     def under(group: str) -> list[str]:
-        members = [
-            key for key in numeric if key.startswith(group) and "goal" not in key[len(group) :].casefold()
-        ]
+        members = [key for key in numeric if key.startswith(group) and "goal" not in key[len(group) :].casefold()]
         return [key for key in members if is_image(observed[key])] if shift.images_only else members
 
     if keys is None:

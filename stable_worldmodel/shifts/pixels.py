@@ -20,7 +20,7 @@ _COLOR = RGBBox()
 
 @dataclass(frozen=True)
 class ImageShift(Shift):
-    images_only = True
+    images_only, remembers = True, False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,7 +84,7 @@ def _convolve(images: np.ndarray, weights: np.ndarray) -> np.ndarray:
 class Occlusion(ImageShift):
     """`count` patches, each side `size` of the image's, placed per episode. They bounce about at `speed`."""
 
-    mode = "occlusion"
+    mode, remembers = "occlusion", True
     size: float = within(0.25, 0, 1)
     count: int = within(1, 0, 1000)
     color: Any = (128, 128, 128)
@@ -234,9 +234,7 @@ class Resolution(ImageShift):
     def start(self, space: Any, rng: Streams) -> Perturbation:
         def coarsen(value: np.ndarray, strength: float) -> np.ndarray:
             factor = max(1 + strength * (self.factor - 1), 1)
-            edges = (
-                np.linspace(0, side, max(round(side / factor), 1) + 1).round() for side in space.shape[:2]
-            )
+            edges = (np.linspace(0, side, max(round(side / factor), 1) + 1).round() for side in space.shape[:2])
             return _average_cells(value, *(edge.astype(np.int64) for edge in edges))
 
         return coarsen
@@ -350,9 +348,7 @@ class Background(ImageShift):
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _key(
-    images: np.ndarray, backdrops: np.ndarray, keys: np.ndarray, tolerance: float, strength: float
-) -> np.ndarray:
+def _key(images: np.ndarray, backdrops: np.ndarray, keys: np.ndarray, tolerance: float, strength: float) -> np.ndarray:
     result = np.empty_like(images)
     channels, slope = images.shape[3], np.float32(2 / tolerance)
     for n in range(len(images)):
@@ -362,9 +358,7 @@ def _key(
             for c in range(np.uint64(channels)):
                 distance = max(distance, abs(image[at + c] - keys[n, c]))
             # Full within half the tolerance, then fading, so that soft edges stay soft.
-            share = np.float32(strength) * min(
-                max(np.float32(2) - distance * slope, np.float32(0)), np.float32(1)
-            )
+            share = np.float32(strength) * min(max(np.float32(2) - distance * slope, np.float32(0)), np.float32(1))
             for c in range(np.uint64(channels)):
                 target[at + c] = image[at + c] + share * (backdrop[at + c] - image[at + c])
     return result

@@ -18,9 +18,7 @@ def space_of(column: Any) -> gym.spaces.Box:
     return gym.spaces.Box(low, high, column.shape[1:], column.dtype)
 
 
-def shift_episodes(
-    episodes: Episodes, shifts: Any, observations: Iterable[str], seeds: np.ndarray
-) -> Episodes:
+def shift_episodes(episodes: Episodes, shifts: Any, observations: Iterable[str], seeds: np.ndarray) -> Episodes:
     """What a World under these observation and reward shifts would have recorded for the same actions.
 
     Args:

@@ -18,9 +18,7 @@ class _SingleHost:
     """A Gymnasium env with factors, seen as a batch of one."""
 
     def __init__(self, env: gym.Env) -> None:
-        self._find = lambda name, default: (
-            env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else default
-        )
+        self._find = lambda name, default: env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else default
         self.variation_space: spaces.Dict = env.get_wrapper_attr("variation_space")
         self.bodies: tuple[str, ...] = self._find("bodies", ())
         self.push = self._find("push", None)
@@ -41,13 +39,12 @@ class RobustEnv(gym.Wrapper):
         specs = as_specs(shifts)
         dynamics = any(spec.target == "dynamics" for spec in specs)
         super().__init__(envs.with_factors(env) if dynamics else env)
-        self._host: Any = _SingleHost(self.env) if dynamics else None
+        host: Any = _SingleHost(self.env) if dynamics else None
+        self._host = host
         self._nested = env.observation_space.shape is None
         self._unsupported = self._nested and any(spec.mode == "adversarial" for spec in specs)
         observed = flatten(env.observation_space)
-        self.pipeline = Pipeline(
-            [] if self._unsupported else specs, observed, env.action_space, self._host, carry=True
-        )
+        self.pipeline = Pipeline([] if self._unsupported else specs, observed, env.action_space, host, carry=True)
         self._layout = env.observation_space
         self.observation_space = nest(self.pipeline.widen(observed), self._layout)
         self._seeds = SeedCounter(seed)
@@ -55,9 +52,7 @@ class RobustEnv(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         if self._unsupported:
-            raise NotImplementedError(
-                "The adversarial shift needs an array observation; a World takes `keys`."
-            )
+            raise NotImplementedError("The adversarial shift needs an array observation; a World takes `keys`.")
         seeds = self._seeds.take(1, seed)
         observation, info = self._reset(int(seeds[0]) if self._host else seed, options)
         if pins := self.pipeline.start(seeds):
@@ -81,9 +76,7 @@ class RobustEnv(gym.Wrapper):
             self.pipeline.t += 1
         observation, reward, terminated, truncated, info = self.env.step(executed)
         if self._rewards:
-            reward = float(
-                self.pipeline.reward(np.array([reward], float), np.array([terminated or truncated]))[0]
-            )
+            reward = float(self.pipeline.reward(np.array([reward], float), np.array([terminated or truncated]))[0])
         info = {**info, **self._labels(), "clean_observation": observation, "executed_action": executed}
         return self._show(observation), reward, terminated, truncated, info
 

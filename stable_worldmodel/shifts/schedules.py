@@ -26,9 +26,7 @@ class Schedule:
         if kind == "constant":
             if len(numbers) > 1 or numbers.keys() - {"start", "value"}:
                 others = ", ".join(TYPES[1:])
-                raise ValueError(
-                    f"A constant schedule takes one `value`, not {list(numbers)}. Other types: {others}."
-                )
+                raise ValueError(f"A constant schedule takes one `value`, not {list(numbers)}. Other types: {others}.")
             return cls(kind, start=next(iter(numbers.values()), 1.0))
         if "value" in numbers:
             raise ValueError(f"A {kind} schedule goes from `start` to `end` and takes no `value`.")

@@ -15,7 +15,7 @@ MAX_DELAY = 1000
 class Dropout(Shift):
     """Each element, or each pixel of an image, reads `fill` with probability `rate`."""
 
-    mode = "dropout"
+    mode, remembers = "dropout", False
     rate: float = within(0.1, 0, 1)
     fill: float = 0.0
 
@@ -55,7 +55,7 @@ class Freeze(Shift):
 class Quantize(Shift):
     """Values are rounded to multiples of `step`."""
 
-    mode = "quantize"
+    mode, remembers = "quantize", False
     step: float = within(0.1, 0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
@@ -162,10 +162,6 @@ class Ledger:
     def __call__(self, value: np.ndarray, strength: float) -> np.ndarray:
         self.owed.append(value.copy())
         steps = max(int(_scaled(self.steps, strength)), 0)
-        due = (
-            len(self.owed) * (len(self.owed) >= steps)
-            if self.at_intervals
-            else max(len(self.owed) - steps, 0)
-        )
+        due = len(self.owed) * (len(self.owed) >= steps) if self.at_intervals else max(len(self.owed) - steps, 0)
         paid, self.owed = self.owed[:due], self.owed[due:]
         return sum(paid, np.zeros_like(value))

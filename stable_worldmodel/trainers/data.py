@@ -41,9 +41,7 @@ class WorldData(L.LightningDataModule):
         key = (split, stage.frames, stage.lead, limit)
         if key not in self._windows:
             span = (stage.frames - 1 - stage.lead) * skip
-            self._windows[key] = np.cumsum(
-                (part.lengths - span).clip(0) * (part.offsets + part.lengths <= limit)
-            )
+            self._windows[key] = np.cumsum((part.lengths - span).clip(0) * (part.offsets + part.lengths <= limit))
             if not self._windows[key][-1]:
                 raise ValueError(
                     f"No {split} episode has the {span} steps that the {stage.name} stage needs at frameskip {skip}; "
@@ -72,9 +70,7 @@ class WorldData(L.LightningDataModule):
         if self.spec.discrete:
             actions = actions == np.arange(self.spec.action_size)
         clip: dict[str, Any] = {"rows": rows}
-        clip["action"] = (
-            (actions * real[..., None]).astype(np.float32).reshape(*blocks[:2], self.spec.block_size)
-        )
+        clip["action"] = (actions * real[..., None]).astype(np.float32).reshape(*blocks[:2], self.spec.block_size)
         for name in ("reward", "terminated"):
             wanted = name in part.column_names and real.size
             arrivals = part.read(name, every_row[:, 1:]).reshape(real.shape) if wanted else 0
@@ -104,11 +100,7 @@ class WorldData(L.LightningDataModule):
             wanted = min(clips // (1 if split == "train" else 50), _CACHE_BYTES // (4 * model.latent_size))
             ends = part.offsets + part.lengths
             # However few clips are drawn, take in an episode that is as long as they come.
-            count = int(
-                max(
-                    ends[min(np.searchsorted(ends, wanted), len(ends) - 1)], ends[part.lengths[:256].argmax()]
-                )
-            )
+            count = int(max(ends[min(np.searchsorted(ends, wanted), len(ends) - 1)], ends[part.lengths[:256].argmax()]))
             latents = torch.empty(count, model.latent_size)
             with (
                 progress_bar(f"Caching {split} latents", count, progress) as advance,
@@ -118,10 +110,7 @@ class WorldData(L.LightningDataModule):
                     rows, rng = np.arange(first, min(first + size, count)), self._rng("cache", split, first)
                     seeds, plain = rng.integers(2**62, size=len(rows)), model.caches_plain
                     observation = self._observations(part, rows, seeds, first // size, plain, not plain)
-                    tensors = {
-                        key: torch.as_tensor(values, device=model.device)
-                        for key, values in observation.items()
-                    }
+                    tensors = {key: torch.as_tensor(values, device=model.device) for key, values in observation.items()}
                     latents[first : first + size] = model.cache(tensors).cpu()
                     advance(len(rows))
             self._latents[split] = latents
@@ -142,8 +131,7 @@ class _Batches:
         each = stage.batch_size // trainer.world_size
         share = slice(trainer.global_rank * each, (trainer.global_rank + 1) * each)
         arguments = (
-            (stage, step, stage.batch_size, "train", share)
-            for step in range(trainer.global_step, stage.steps)
+            (stage, step, stage.batch_size, "train", share) for step in range(trainer.global_step, stage.steps)
         )
         if trainer.strategy.root_device.type == "cpu":
             yield from (data.batch(*given) for given in arguments)

@@ -60,9 +60,7 @@ def check(model: WorldModel, data: WorldData, probe: Probe | None) -> dict[str, 
     if model.predicts:
         actions = clips["action"].to(latents)
         state = model.begin(latents[:, :1], actions[:, :0])
-        effect = (
-            (model.rollout(state, actions) - model.rollout(state, actions.roll(1, 0))).norm(dim=-1).mean()
-        )
+        effect = (model.rollout(state, actions) - model.rollout(state, actions.roll(1, 0))).norm(dim=-1).mean()
         health["action_sensitivity"] = float(effect / (after - before).norm(dim=-1).mean().clamp(min=1e-12))
     return health
 
@@ -75,9 +73,7 @@ def rollout_picture(model: WorldModel, data: WorldData) -> np.ndarray:
         model, data, "validation", min(6, (part.lengths.max() - 1) // model.spec.frameskip + 1), 1
     )
     actions = clips["action"].to(latents)
-    imagined = torch.cat(
-        [latents[0, :1], model.rollout(model.begin(latents[:, :1], actions[:, :0]), actions)[0]]
-    )
+    imagined = torch.cat([latents[0, :1], model.rollout(model.begin(latents[:, :1], actions[:, :0]), actions)[0]])
     rows = data.looks.plain(part, clips["rows"][0].numpy()), model.heads["decoder"](imagined).cpu().numpy()
     return np.vstack([np.hstack(list(row)) for row in rows])
 

@@ -44,16 +44,13 @@ class Job:
 
     def __init__(self, given: SimpleNamespace) -> None:
         self.given, self.out, self.started = given, Path(given.out).expanduser(), time.perf_counter()
+        self.leader = getattr(rank_zero_only, "rank", 0) == 0
         self.unfinished = self.out / "checkpoints"
         self.seed, self.device = checks.whole("seed", given.seed), choose_device(given.device)
         self.ranks = checks.whole("devices", given.devices, 1) * checks.whole("nodes", given.nodes, 1)
         precision = checks.choose("precision", str(given.precision), ("auto", "bf16", "32"))
         self.bf16 = has_fast_bf16(self.device) if precision == "auto" else precision == "bf16"
-        name = (
-            given.model
-            if isinstance(given.model, str)
-            else f"{given.model.__module__}.{given.model.__qualname__}"
-        )
+        name = given.model if isinstance(given.model, str) else f"{given.model.__module__}.{given.model.__qualname__}"
         kind = model_class(name)
         full_arguments(kind, given.model_args)
 
@@ -61,20 +58,22 @@ class Job:
         recipe = recipe_for(source.world.get("env_name"))
         observations = [given.observations] if isinstance(given.observations, str) else given.observations
         spec = source.spec(observations, 1)
-        frameskip = (
-            recipe.frameskip or (5 if spec.image else 1) if given.frameskip is None else given.frameskip
-        )
+        usual = recipe.frameskip or (5 if spec.image or spec.has_goal else 1)
+        frameskip = usual if given.frameskip is None else given.frameskip
         spec = replace(spec, frameskip=checks.whole("frameskip", frameskip, 1, 1000))
         reference = source.reference(spec)
+        source.keep_in_memory(["action", "reward", "terminated", *spec.vectors, *["sim_state"] * source.redraws(spec)])
         self.data = WorldData(source, spec, Looks(source, spec, given.restyle), self.seed)
 
         torch.manual_seed(self.seed)
         default = kind is model_class("parts")
-        single = Stage("survey", dict, [], frames=1, plain=True)  # type: ignore[arg-type]
+        single = Stage("survey", dict, [], frames=1, plain=True)
         found = kind.survey(spec, lambda: self.data.batch(single, 0, _SAMPLE))
         arguments = full_arguments(kind, recipe.parts if default else None, found, given.model_args)
         probed = source.positions(source.train, np.zeros(1, int)).shape[-1] if source.state_column else 0
-        self.model = model = build(name, spec, plain(arguments), self._heads(kind), probed).to(self.device)
+        self.model = model = build(
+            name, spec, plain(arguments), self._heads((default and recipe.heads) or kind.default_heads), probed
+        ).to(self.device)
         scales = self._normalize()
         if spec.image:
             levels = self.data.batch(single, 0, 64)[spec.image].flatten(0, -2).float()
@@ -105,28 +104,24 @@ class Job:
         self.identity = plain(model.record)
         model.record["split"] = split
 
-    def _heads(self, kind: type[WorldModel]) -> list[str]:
+    def _heads(self, usual: tuple[str, ...]) -> list[str]:
         if self.given.heads is not None:
             return [checks.choose("head", head, HEADS) for head in self.given.heads]
         spec = self.data.spec
         long_enough = min(part.lengths.max() for part in self.source.parts.values()) > REACH * spec.frameskip
         fits = {"temporal": spec.has_goal and long_enough, "decoder": bool(spec.image)}
         fits["proposal"] = fits["temporal"] and not spec.discrete
-        return [head for head in kind.default_heads if fits[head]]
+        return [head for head in usual if fits[head]]
 
     def _normalize(self) -> dict[str, Any]:
         """Fit the model's normalizers; returns the standard deviation of each vector that it reads."""
         model, spec, part = self.model, self.model.spec, self.source.train
         found = {key: column_statistics(part, key) for key in spec.vectors}
         if found:
-            model.vector_normalizer.set(
-                *(np.concatenate([np.ravel(one[i]) for one in found.values()]) for i in (0, 1))
-            )
+            model.vector_normalizer.set(*(np.concatenate([np.ravel(one[i]) for one in found.values()]) for i in (0, 1)))
         if not spec.discrete:
             mean, std, _, _ = column_statistics(part, "action")
-            model.action_normalizer.set(
-                np.tile(mean.ravel(), spec.frameskip), np.tile(std.ravel(), spec.frameskip)
-            )
+            model.action_normalizer.set(np.tile(mean.ravel(), spec.frameskip), np.tile(std.ravel(), spec.frameskip))
         return {key: (one.std * (one.max > one.min)).tolist() for key, one in found.items()}
 
     def _stages(self) -> list[Stage]:
@@ -135,9 +130,7 @@ class Job:
         if given.batch_size is not None:
             stages[0] = replace(stages[0], batch_size=checks.whole("batch_size", given.batch_size, 2, 10**6))
         if given.learning_rate is not None:
-            stages[0] = replace(
-                stages[0], learning_rate=checks.number("learning_rate", given.learning_rate, 0)
-            )
+            stages[0] = replace(stages[0], learning_rate=checks.number("learning_rate", given.learning_rate, 0))
         if given.steps is not None:
             scale = checks.whole("steps", given.steps, 1) / sum(stage.steps for stage in stages)
             stages = [replace(stage, steps=max(round(scale * stage.steps), 1)) for stage in stages]
@@ -152,7 +145,7 @@ class Job:
 
     def _claim_folder(self) -> bool:
         """Whether the folder holds this very model, finished. Another run's files are an error."""
-        if self.given.overwrite and rank_zero_only.rank == 0:
+        if self.given.overwrite and self.leader:
             if (self.unfinished / "settings.json").exists():
                 shutil.rmtree(self.unfinished)
             for name in _OWN_FILES:
@@ -176,11 +169,9 @@ class Job:
     def run(self) -> WorldModel:
         if self._claim_folder():
             return load_model(self.out, self.device)
-        given, leader = self.given, rank_zero_only.rank == 0
+        given, leader = self.given, self.leader
         run = (
-            wandb_run(given.wandb, self.out, config=self.identity, job_type="train")
-            if given.wandb and leader
-            else None
+            wandb_run(given.wandb, self.out, config=self.identity, job_type="train") if given.wandb and leader else None
         )
         self.log = Log(self.out, run)
         left = np.inf if given.stop_after is None else checks.whole("stop_after", given.stop_after, 1)
@@ -207,19 +198,14 @@ class Job:
             torch.manual_seed(self.seed)
             with torch.no_grad():
                 stage.prepare(
-                    {
-                        key: values.to(self.device)
-                        for key, values in self.data.batch(stage, "prepare", _SAMPLE).items()
-                    }
+                    {key: values.to(self.device) for key, values in self.data.batch(stage, "prepare", _SAMPLE).items()}
                 )
         self.data.stage = stage
         with progress_bar(f"Training: {stage.name}", stage.steps, given.progress and leader) as advance:
             monitor = Monitor(self.data, self.log, checkpoint, advance, watch)
             trainer = L.Trainer(
                 accelerator=self.device.type,
-                devices=[self.device.index]
-                if self.device.index is not None and self.ranks == 1
-                else given.devices,
+                devices=[self.device.index] if self.device.index is not None and self.ranks == 1 else given.devices,
                 num_nodes=given.nodes,
                 strategy="ddp" if self.ranks > 1 else "auto",
                 precision="bf16-mixed" if self.bf16 else "32-true",
@@ -233,9 +219,7 @@ class Job:
                 use_distributed_sampler=False,
             )
             module = StageModule(model, stage, self.seed, given.compile)
-            trainer.fit(
-                module, self.data, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True
-            )
+            trainer.fit(module, self.data, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
             monitor.save(trainer)
         model.to(self.device)  # Lightning leaves it on the CPU
 
@@ -244,17 +228,13 @@ class Job:
         probe = model.heads["probe"] if "probe" in model.heads else None  # noqa: SIM401 (ModuleDict has no get)
         torch.manual_seed(self.seed)
         if probe is not None:
-            health.fit_probe(
-                probe, model, self.data, min(8192, sum(s.steps * s.batch_size for s in self.stages))
-            )
+            health.fit_probe(probe, model, self.data, min(4096, sum(s.steps * s.batch_size for s in self.stages)))
         measured = health.check(model, self.data, probe)
         self.log("final", sum(stage.steps for stage in self.stages), measured)
         if self.log.run and "decoder" in model.heads and model.predicts:
             import wandb
 
-            self.log.run.log(
-                {"real above, imagined below": wandb.Image(health.rollout_picture(model, self.data))}
-            )
+            self.log.run.log({"real above, imagined below": wandb.Image(health.rollout_picture(model, self.data))})
         model.record["health"] = {**measured, "collapsed": health.symptoms(measured)}
         seconds = round(time.perf_counter() - self.started, 1)
         model.record["cost"] = {

@@ -32,17 +32,13 @@ class Looks:
             self.mode = "augmented"
         elif restyle and spec.image and self.boxes:
             self.mode = "restyled"
-        self._factors = {
-            id(part): source.factors_in(part) for part in source.parts.values() if self.mode == "restyled"
-        }
+        self._factors = {id(part): source.factors_in(part) for part in source.parts.values() if self.mode == "restyled"}
 
     def seen(self) -> dict[str, Any]:
         """What training shows the model, for the evaluator to tell in from out of distribution."""
         factors = dict(self.coverage)
         if self.mode == "restyled":
-            factors |= {
-                key: [*factors[key], [value.tolist()] * 2] for key, value in self._default_look().items()
-            }
+            factors |= {key: [*factors[key], [value.tolist()] * 2] for key, value in self._default_look().items()}
         restyled = list(self.boxes) if self.mode == "restyled" else []
         runs = self.source.train.provenance.get("runs", [])
         pinned = runs[0].get("variation", {}).get("pinned", {}) if runs else {}
@@ -100,7 +96,7 @@ def _recolor(frames: np.ndarray, seeds: np.ndarray, untouched: np.ndarray) -> np
     for i in np.flatnonzero(~untouched):
         rng = np.random.default_rng(seeds[i])
         ends = rng.permuted(np.stack([rng.uniform(0, 96, channels), rng.uniform(160, 255, channels)]), axis=0)
-        tables = np.linspace(*ends, 256, axis=1).astype(np.uint8)
+        tables = np.linspace(ends[0], ends[1], 256, axis=1).astype(np.uint8)
         for channel, source in enumerate(rng.permutation(channels)):
             result[i, ..., channel] = tables[channel].take(frames[i, ..., source])
     return result

@@ -49,7 +49,7 @@ class StageModule(L.LightningModule):
             terms = {name: term.item() for name, term in self.losses.items()}
             raise FloatingPointError(
                 f"Training stopped at step {self.global_step} of the {self.stage.name} stage: the loss {terms} or its "
-                "gradient is not finite. The last good checkpoint is kept. Look for NaNs in the data, or lower learning_rate."
+                "gradient is not finite. The last good checkpoint is kept. Check the data for NaNs, or lower the rate."
             )
 
     def on_train_batch_end(self, *unused: Any) -> None:
@@ -65,7 +65,7 @@ class StageModule(L.LightningModule):
             },
             {"params": [weights for weights in self.trained if weights.ndim <= 1], "weight_decay": 0.0},
         ]
-        optimizer = torch.optim.AdamW(groups, stage.learning_rate, betas=(0.9, 0.98), foreach=True)
+        optimizer = torch.optim.AdamW(groups, stage.learning_rate, betas=(0.9, 0.98), fused=True)
 
         def rate(step: int) -> float:
             return min((step + 1) / (_WARMUP * stage.steps), 1, (1 - step / stage.steps) / _DECAY)

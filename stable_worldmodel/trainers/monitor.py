@@ -76,8 +76,7 @@ class Monitor(L.Callback):
                 self.write(
                     stage.name,
                     step,
-                    {"seconds": time.perf_counter() - self.started}
-                    | self._validate(module, early and self.watch),
+                    {"seconds": time.perf_counter() - self.started} | self._validate(module, early and self.watch),
                 )
 
     def on_train_batch_start(self, trainer: L.Trainer, *unused: Any) -> None:
@@ -99,9 +98,7 @@ class Monitor(L.Callback):
         values = {f"validation_{name}": term.item() for name, term in losses.items()}
         if examine:
             probe = (
-                Probe(model.latent_size, model.record["probed"]).to(model.device)
-                if model.record["probed"]
-                else None
+                Probe(model.latent_size, model.record["probed"]).to(model.device) if model.record["probed"] else None
             )
             if probe is not None:
                 health.fit_probe(probe, model, self.data, 1024)

@@ -6,21 +6,39 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Recipe:
-    """Attributes: `episodes` is what `swm run` collects; `parts` and `plan` apply to the default model."""
+    """`episodes` is what `swm run` collects. `parts`, `heads` and `plan` apply to the default model."""
 
     episodes: int = 2000
     frameskip: int | None = None
     parts: dict[str, Any] = field(default_factory=dict)
+    heads: tuple[str, ...] | None = None
     plan: dict[str, Any] = field(default_factory=dict)
 
 
 RECIPES = {
     "swm/TwoRoom-v1": Recipe(
-        episodes=2000,
-        parts={"encoder_steps": 600, "dynamics_steps": 2000, "width": 128, "depth": 2},
-        plan={"cost": "temporal", "num_samples": 32, "n_steps": 2, "topk": 4},
+        parts={"encoder_steps": 600, "dynamics_steps": 2000, "width": 96, "depth": 2},
+        heads=("temporal", "decoder"),
+        plan={"cost": "temporal", "num_samples": 32, "n_steps": 3, "topk": 4, "var_scale": 1.0},
     ),
-    "swm/PushT-v1": Recipe(episodes=12_000, parts={"encoder_steps": 6000, "dynamics_steps": 20_000}),
+    "swm/PushT-v1": Recipe(
+        episodes=16_000,
+        parts={"encoder_steps": 5000, "dynamics_steps": 25_000},
+        heads=("proposal", "decoder"),
+        plan={"n_steps": 6, "var_scale": 0.35},
+    ),
+    "swm/Reacher-v1": Recipe(
+        episodes=1000,
+        parts={"encoder_steps": 1000, "dynamics_steps": 3000, "width": 128, "depth": 2},
+        heads=("proposal", "decoder"),
+        plan={"num_samples": 32, "n_steps": 3, "topk": 4, "var_scale": 0.4},
+    ),
+    "Hopper-v5": Recipe(
+        episodes=3000,
+        frameskip=2,
+        parts={"width": 128, "unroll": 3},
+        plan={"horizon": 8, "receding_horizon": 2, "num_samples": 48, "n_steps": 3, "topk": 6},
+    ),
 }
 
 

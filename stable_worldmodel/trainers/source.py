@@ -19,6 +19,7 @@ from stable_worldmodel.world.replay import env_arguments, fingerprints, require_
 
 _VECTORS = ("observation", "state", "proprio")
 _FEW_VALUES = 8
+_MEMORY = 2**31
 
 
 class Source:
@@ -37,6 +38,8 @@ class Source:
             raise ValueError(f"{path} has {count} episodes; training and validation need one each.")
         held = min(max(round(checks.number("validation", validation, 0, 1) * count), 1), count - 1)
         order = np.random.default_rng(seed).permutation(count)
+        # Even one validation episode must be long enough for a clip.
+        order = np.roll(order, -np.argmax(self.whole.lengths[order] >= np.median(self.whole.lengths)))
         self.split = {"train": np.sort(order[held:]), "validation": np.sort(order[:held])}
         self.parts = {name: load_dataset(path, episodes=episodes) for name, episodes in self.split.items()}
         self.train = self.parts["train"]
@@ -48,42 +51,40 @@ class Source:
         self.simulator = self.env if isinstance(self.env, Simulator) and "sim_state" in self.columns else None
         self.factors = self.factors_in(self.train)
 
+    def keep_in_memory(self, names: Sequence[str]) -> None:
+        """Training reads these at random rows; unpacking a chunk for each would cost more than the step."""
+        names = [name for name in dict.fromkeys(names) if name in self.columns]
+        if sum(self.train.read(name, [0]).nbytes for name in names) * int(self.whole.lengths.sum()) <= _MEMORY:
+            self.parts = {
+                name: load_dataset(self.whole.path, episodes=episodes, keys_to_cache=names)
+                for name, episodes in self.split.items()
+            }
+            self.train = self.parts["train"]
+
     def factors_in(self, part: Any) -> dict[str, np.ndarray]:
-        return factors_of(
-            {name: part.read(name, part.offsets) for name in self.columns if factors_of({name: None})}
-        )
+        return factors_of({name: part.read(name, part.offsets) for name in self.columns if factors_of({name: None})})
 
     def spec(self, observations: Sequence[str] | None, frameskip: int) -> Spec:
         rows = {name: self.train.read(name, []) for name in self.columns}
         images = [
-            name
-            for name, row in rows.items()
-            if row.ndim == 4 and row.dtype == np.uint8 and row.shape[3] in (1, 3)
+            name for name, row in rows.items() if row.ndim == 4 and row.dtype == np.uint8 and row.shape[3] in (1, 3)
         ]
         if observations is None:
-            known = (
-                self.train.provenance.get("observations") or [name for name in _VECTORS if name in rows][:1]
-            )
+            known = self.train.provenance.get("observations") or [name for name in _VECTORS if name in rows][:1]
             known = [name for name in known if "goal" not in name or name == "desired_goal"]
             observations = [name for name in ("pixels", *known, *images) if name in images][:1] or known
         keys = [checks.choose("observation column", name, rows) for name in observations]
         chosen = [key for key in keys if key in images]
         if not keys or len(chosen) > 1:
-            raise ValueError(
-                f"Name one image, vectors, or both in `observations`. Columns: {', '.join(rows)}."
-            )
+            raise ValueError(f"Name one image, vectors, or both in `observations`. Columns: {', '.join(rows)}.")
 
         size, discrete = int(np.prod(rows["action"].shape[1:])), rows["action"].dtype.kind != "f"
         if discrete and size > 1:
-            raise ValueError(
-                "Models take continuous actions or one discrete action, not several discrete ones."
-            )
+            raise ValueError("Models take continuous actions or one discrete action, not several discrete ones.")
         if discrete:
             space = self.env.single_action_space if self.env else None
             size = int(
-                space.start + space.n
-                if isinstance(space, gym.spaces.Discrete)
-                else self.real_actions().max() + 1
+                space.start + space.n if isinstance(space, gym.spaces.Discrete) else self.real_actions().max() + 1
             )
             if self.real_actions().min() < 0:
                 raise ValueError("Discrete actions must be numbered from 0 or above.")
@@ -99,9 +100,7 @@ class Source:
         )
 
     def real_actions(self) -> np.ndarray:
-        return np.delete(
-            self.train.get_col_data("action"), self.train.offsets + self.train.lengths - 1, axis=0
-        )
+        return np.delete(self.train.get_col_data("action"), self.train.offsets + self.train.lengths - 1, axis=0)
 
     @property
     def state_column(self) -> str | None:
@@ -111,9 +110,7 @@ class Source:
             if self.simulator
             else [prefix + name for name in ("state", *_VECTORS) for prefix in (CLEAN, "")]
         )
-        return next(
-            (name for name in names if name in self.columns and self.train.read(name, []).ndim <= 2), None
-        )
+        return next((name for name in names if name in self.columns and self.train.read(name, []).ndim <= 2), None)
 
     def positions(self, part: Any, rows: np.ndarray) -> np.ndarray:
         values = part.read(self.state_column, rows.ravel()).reshape(rows.size, -1)
@@ -135,19 +132,14 @@ class Source:
         leaves = self.simulator.variation_space.leaves
         return {
             "state": state[0].tolist(),
-            "factors": {
-                k: v[0].tolist() for k, v in factors.items() if not np.array_equal(v[0], leaves[k].init_value)
-            },
+            "factors": {k: v[0].tolist() for k, v in factors.items() if not np.array_equal(v[0], leaves[k].init_value)},
             "frame": base64.b64encode(zlib.compress(frame.tobytes())).decode(),
         }
 
     def coverage(self) -> dict[str, list[list[Any]]]:
         """Per factor, the [low, high] boxes that the training episodes were drawn from or pinned to."""
         runs = [run.get("variation", {}).get("ranges", {}) for run in self.train.provenance.get("runs", [])]
-        return {
-            key: _boxes(values, [run[key] for run in runs if key in run])
-            for key, values in self.factors.items()
-        }
+        return {key: _boxes(values, [run[key] for run in runs if key in run]) for key, values in self.factors.items()}
 
     def record(self) -> dict[str, Any]:
         return {

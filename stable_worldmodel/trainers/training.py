@@ -40,7 +40,7 @@ def train(
         model: `parts`, `lewm`, `pldm`, `dinowm`, `rssm`, `tdmpc2`, `ensemble`, `gcbc`, or `module.Class`.
         model_args: arguments of the model's class.
         observations: the columns that the model reads: by default the pixels, or else the observation.
-        frameskip: env steps per model step: by default 5 with pixels and 1 without.
+        frameskip: env steps per model step: by default 5 with pixels or goals, else mostly 1.
         restyle: show every frame in a fresh look.
         steps: optimizer steps in all, shared among the model's stages in their usual proportions.
         batch_size: clips per step of the first stage, over all devices.

@@ -17,9 +17,7 @@ def env_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in _WORLD_ARGUMENTS}
 
 
-def require_same_picture(
-    env: Simulator, state: np.ndarray, factors: Factors, frames: np.ndarray, source: str
-) -> None:
+def require_same_picture(env: Simulator, state: np.ndarray, factors: Factors, frames: np.ndarray, source: str) -> None:
     drawn = env.render(state, env.variation_space.defaults(len(state)) | factors, frames.shape[1:3])
     # Ray tracers may flip a few edge pixels from one machine to the next.
     if (share := (np.abs(drawn.astype(int) - frames) > 8).any(-1).mean()) > 0.002:
@@ -35,7 +33,5 @@ def fingerprints(dataset: Any) -> np.ndarray:
     rows = dataset.offsets[:, None] + np.minimum(np.arange(8), np.maximum(lengths - 2, 0)[:, None])
     parts = [dataset.read("action", rows)]
     parts += [dataset.read(name, dataset.offsets) for name in names if name in dataset.column_names][:1]
-    digests = (
-        blake2b(b"".join(part[i].tobytes() for part in parts), digest_size=5) for i in range(len(lengths))
-    )
+    digests = (blake2b(b"".join(part[i].tobytes() for part in parts), digest_size=5) for i in range(len(lengths)))
     return np.array([int.from_bytes(digest.digest(), "little") for digest in digests], np.int64)

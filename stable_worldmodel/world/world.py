@@ -1,6 +1,7 @@
 """The World: envs, shifts and a policy, run in lockstep."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -20,6 +21,7 @@ from stable_worldmodel.variation import Factors, take
 from stable_worldmodel.wrapper.default import as_actions, flatten, labels
 
 MAX_ENVS, MAX_STEPS, MAX_EPISODES = 100_000, 1_000_000, 100_000_000
+_IMAGES = ("pixels", "goal")
 
 
 class World:
@@ -51,12 +53,12 @@ class World:
         self.terminate_on_success = terminate_on_success
         self.envs = make_batch(self.env_name, **env_kwargs)
         self.envs.num_envs = self.num_envs
-        shape = (
-            self.envs.image_shape if isinstance(image_shape, str) and image_shape == "auto" else image_shape
-        )
+        shape = self.envs.image_shape if isinstance(image_shape, str) and image_shape == "auto" else image_shape
         self.image_shape = None if shape is None else checks.image_shape(shape)
 
         self.infos: Arrays = {}
+        self._shown: Arrays = {}
+        self._runs_on: Any = np.False_
         self._seeds = SeedCounter()
         self.set_shifts(shifts)
         self.set_policy(self.envs.collection_policy())
@@ -89,16 +91,16 @@ class World:
 
     def clone(self) -> "World":
         """An independent World with a copy of the policy, for another thread."""
-        world = World(num_envs=self.num_envs, **self.settings() | {"shifts": self.pipeline.specs})
+        settings: dict[str, Any] = self.settings() | {"shifts": self.pipeline.specs}
+        world = World(num_envs=self.num_envs, **settings)
         world.set_policy(copy.deepcopy(self.policy, {id(self.envs): world.envs}))
         return world
 
-    def reset(
-        self, seed: int | Sequence[int] | None = None, options: Options = None
-    ) -> tuple[Arrays, Arrays]:
+    def reset(self, seed: int | Sequence[int] | None = None, options: Options = None) -> tuple[Arrays, Arrays]:
         """Start episodes 0, 1, ... of the run `seed`, or the next ones if it is None.
 
-        A list gives each env's episode seed, as `info['seed']` and datasets hold them.
+        A list gives each env's episode seed, as `info['seed']` and datasets hold them. An episode that is
+        given a `state` but no goal reports success as usual, and keeps moving after it.
         """
         if np.ndim(seed):  # type: ignore[arg-type]
             seeds = np.array([checks.whole("seed", each) for each in seed], np.int64)  # type: ignore[union-attr]
@@ -107,6 +109,8 @@ class World:
         else:
             seeds = self._seeds.take(self.num_envs, seed)  # type: ignore[arg-type]
         self._begin(seeds, options, {}, draw_every=1)
+        # Actions replayed from a given state must not stall because they happen to pass the env's own goal.
+        self._runs_on = isinstance(self.envs, Simulator) and self.envs.state_given & ~self.envs.goal_given
         return self._hand_out()
 
     def step(self, actions: Any = None) -> tuple[Arrays, Arrays]:
@@ -117,17 +121,26 @@ class World:
         return self._hand_out()
 
     def rollout(
-        self, seeds: np.ndarray, options: Options = None, pixels: bool = True, pins: Factors | None = None
+        self,
+        seeds: np.ndarray,
+        options: Options = None,
+        pixels: bool = True,
+        pins: Factors | None = None,
+        stride: int = 1,
     ) -> Episodes:
         """Run the policy for one whole episode per episode seed, all in one batch.
 
-        `pins` gives factors a value per episode.
+        Args:
+            pins: a value per episode for some factors.
+            stride: the caller reads pixels only at multiples of this many steps; between, they may be stale.
         """
-        count = len(seeds)
-        if not self.policy.portable:
+        count, policy = len(seeds), self.policy
+        if not policy.portable:
             seeds = np.resize(seeds, max(count, self.num_envs))  # such a policy may rely on its batch size
         live = pixels and self.draws_while_stepping
-        every = 1 if live or self._shifts_pixels else self.policy.looks_every * self.policy.reads_pixels
+        every = math.gcd(stride * live, policy.looks_every * policy.reads_pixels)
+        if every and not self.pipeline.remembers.isdisjoint(_IMAGES):
+            every = 1
         self._begin(seeds, options, pins or {}, every)
         steps = [self._row(live)]
         while not self._done[:count].all():
@@ -145,14 +158,10 @@ class World:
         return episodes
 
     @property
-    def _shifts_pixels(self) -> bool:
-        return not self.pipeline.keys.isdisjoint(("pixels", "goal"))
-
-    @property
     def draws_while_stepping(self) -> bool:
         """Whether a rollout holds all its frames in memory, rather than drawing them when they are read."""
         every_frame = self.policy.reads_pixels and self.policy.looks_every == 1
-        live = every_frame or self._shifts_pixels or not isinstance(self.envs, Simulator)
+        live = every_frame or not self.pipeline.keys.isdisjoint(_IMAGES) or not isinstance(self.envs, Simulator)
         return live and self.image_shape is not None
 
     def _lazy_frames(self, state: np.ndarray, factors: Arrays) -> LazyColumn:
@@ -177,9 +186,7 @@ class World:
 
         collect_into(self, path, episodes, seed, options, **more)
 
-    def evaluate(
-        self, episodes: int = 100, seed: int = 0, options: Mapping[str, Any] | None = None
-    ) -> dict[str, Any]:
+    def evaluate(self, episodes: int = 100, seed: int = 0, options: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Score the policy on episodes 0 to `episodes` - 1 of the run `seed`.
 
         Returns `seeds`, `episode_returns`, `episode_lengths` and `mean_return`; where the env defines success,
@@ -225,15 +232,14 @@ class World:
         self._shape, self._draw_every = self.image_shape if draw_every else None, draw_every
         self._goal = env.goal_frames(self._shape) if self._shape else None
         self._done = np.zeros(count, bool)
+        self._runs_on = np.False_
         space: Any = env.single_action_space
         self._info = {
             "seed": seeds,
             "step_idx": np.zeros(count, np.int64),
             "reward": np.full(count, np.nan),
             **dict.fromkeys(["terminated", "truncated", *["success"] * env.has_success], self._done),
-            **dict.fromkeys(
-                ACTIONS[: 1 + bool(self.pipeline.specs)], padding((count, *space.shape), space.dtype)
-            ),
+            **dict.fromkeys(ACTIONS[: 1 + bool(self.pipeline.specs)], padding((count, *space.shape), space.dtype)),
         }
         self._look()
         self._running = True
@@ -252,30 +258,28 @@ class World:
             if not self.terminate_on_success:
                 now["terminated"] = outcome.terminated & ~outcome.success
         now = {name: np.where(active, flags, info[name]) for name, flags in now.items()}
-        self._done = now["terminated"] | now["truncated"]
+        self._done = (now["terminated"] & ~(now.get("success", False) & self._runs_on)) | now["truncated"]
         now["reward"] = np.where(active, self.pipeline.reward(outcome.reward, self._done), 0.0)
-        now |= {
-            name: values for name, values in zip(ACTIONS, (actions, executed), strict=True) if name in info
-        }
+        now |= {name: values for name, values in zip(ACTIONS, (actions, executed), strict=True) if name in info}
         self._info = {**info, **now, "step_idx": step_idx}
 
         earlier = self._shown
         self._look()
-        for key in self.pipeline.keys if not active.all() else ():
+        for key in self.pipeline.keys & earlier.keys() if not active.all() else ():
             self._shown[key] = np.where(
                 active.reshape(-1, *[1] * (earlier[key].ndim - 1)), self._shown[key], earlier[key]
             )
 
     def _look(self) -> None:
         env = self.envs
-        self._clean = env.observation()
-        if self._shape:
-            if self.pipeline.t % self._draw_every == 0:
-                self._frames = env.frames(self._shape)
-            self._clean = {**self._clean, "pixels": self._frames}
+        clean, stale = env.observation(), {}
+        if self._shape and self.pipeline.t % self._draw_every:
+            stale = {key: self._shown[key] for key in _IMAGES if key in self._shown}
+        elif self._shape:
+            clean = {**clean, "pixels": env.frames(self._shape)}
             if self._goal is not None:
-                self._clean["goal"] = self._goal
-        self._shown = self.pipeline.observe(self._clean)
+                clean["goal"] = self._goal
+        self._clean, self._shown = clean, stale | self.pipeline.observe(clean)
         self._truth = {**env.info(), **labels(env.factors), **self._info}
 
     def _ask_policy(self) -> np.ndarray:
@@ -285,8 +289,7 @@ class World:
     def _hand_out(self) -> tuple[Arrays, Arrays]:
         observation = _copies(self._shown)
         self.infos = _copies(self._truth) | {
-            key: values.copy() if key in self.pipeline.keys else observation[key]
-            for key, values in self._clean.items()
+            key: values.copy() if key in self.pipeline.keys else observation[key] for key, values in self._clean.items()
         }
         return observation, self.infos
 

@@ -1,5 +1,7 @@
 """PushT's factors, task, picture and collection policy."""
 
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 
@@ -26,13 +28,13 @@ _SETTINGS = (
 
 
 def _factors(with_target: bool) -> Dict:
-    def scale(default: float, kind: str = "geometry", **more: object) -> Box:
+    def scale(default: float, kind: str = "geometry", **more: Any) -> Box:
         return Box(20, 60, (), default, limits=(5, 100), kind=kind, **more)
 
-    def angle(default: float, kind: str, **more: object) -> Box:
+    def angle(default: float, kind: str, **more: Any) -> Box:
         return Box(-2 * np.pi, 2 * np.pi, (), default, np.float64, kind=kind, **more)
 
-    def place(margin: float, default: object, kind: str, **more: object) -> Box:
+    def place(margin: float, default: object, kind: str, **more: Any) -> Box:
         return Box(margin, 500 - margin, None, default, np.float64, limits=(0, ARENA), kind=kind, **more)
 
     shown = {"distractor.number": 3}
@@ -68,18 +70,10 @@ def _factors(with_target: bool) -> Dict:
     agent, block = ("agent.scale", "agent.angle", "agent.shape"), ("block.scale", "block.shape")
     goal = ("goal.position", "goal.angle")
     constraints = [
-        Constraint(
-            (*goal, *block), lambda f: shapes.in_arena(_marker(f)), "the goal must lie in the arena", 2
-        ),
-        Constraint(
-            (*start[1:], *block), lambda f: shapes.in_arena(_block(f)), "the block must lie in the arena", 1
-        ),
-        Constraint(
-            (start[0], *agent), lambda f: shapes.in_arena(_agent(f)), "the agent must lie in the arena", 1
-        ),
-        Constraint(
-            (*start, *agent, *block), lambda f: shapes.apart(_agent(f), _block(f)), "bodies cannot overlap", 1
-        ),
+        Constraint((*goal, *block), lambda f: shapes.in_arena(_marker(f)), "the goal must lie in the arena", 2),
+        Constraint((*start[1:], *block), lambda f: shapes.in_arena(_block(f)), "the block must lie in the arena", 1),
+        Constraint((start[0], *agent), lambda f: shapes.in_arena(_agent(f)), "the agent must lie in the arena", 1),
+        Constraint((*start, *agent, *block), lambda f: shapes.apart(_agent(f), _block(f)), "bodies cannot overlap", 1),
         Constraint((*start[1:], *goal, "block.shape"), _unsolved, "the goal must not be met at the start"),
         *contrast("agent.color", "background.color", "block.color", "goal.color"),
         *contrast("block.color", "background.color", "goal.color"),
@@ -152,18 +146,13 @@ class PushT(Simulator):
         marker = _marker(factors)
         centre = shapes.centres(marker)
         agent_reach = (shapes.REACH + np.linalg.norm(shapes.CENTRES, axis=1))[factors["agent.shape"]]
-        gap = (
-            agent_reach * factors["agent.scale"]
-            + shapes.REACH[factors["block.shape"]] * factors["block.scale"]
-        )
+        gap = agent_reach * factors["agent.scale"] + shapes.REACH[factors["block.shape"]] * factors["block.scale"]
         beside = centre + np.where(centre < ARENA / 2, 1, -1) * (gap[:, None] + 5) / np.sqrt(2)
         return self._state(beside.clip(*INSIDE), marker)
 
     def labels_for(self, option: str, state: np.ndarray) -> Factors:
         if (np.abs(state[:, :4] - ARENA / 2) > ARENA * np.array([0.5, 0.5, 1.5, 1.5])).any():
-            raise ValueError(
-                f"options[{option!r}] must lie in the arena, 0 to {ARENA}, not {state.tolist()}."
-            )
+            raise ValueError(f"options[{option!r}] must lie in the arena, 0 to {ARENA}, not {state.tolist()}.")
         if option == "goal_state":
             return {}
         return {
@@ -173,9 +162,7 @@ class PushT(Simulator):
             "agent.velocity": state[:, 5:7],
         }
 
-    def advance(
-        self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray
-    ) -> np.ndarray:
+    def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
         settings = np.array([factors[key] for key in _SETTINGS], float).T.copy()
         return self._physics.step(state, action, settings, active)
 
@@ -222,9 +209,7 @@ class PushT(Simulator):
         scene.backdrop()
         scene.add(block, f["block.color"], state[:, 2:4], f["block.scale"], state[:, 4])
         heading = f["agent.angle"] * (f["agent.shape"] != shapes.CIRCLE)
-        scene.add(
-            Outlines.FIRST + f["agent.shape"], f["agent.color"], state[:, :2], f["agent.scale"], heading
-        )
+        scene.add(Outlines.FIRST + f["agent.shape"], f["agent.color"], state[:, :2], f["agent.scale"], heading)
         return scene.draw(shape)
 
     def collection_policy(self) -> BasePolicy:

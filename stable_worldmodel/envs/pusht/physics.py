@@ -94,9 +94,7 @@ class Physics:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Physics, ()  # a copy must not share this one's pointers
 
-    def step(
-        self, state: np.ndarray, action: np.ndarray, settings: np.ndarray, active: np.ndarray
-    ) -> np.ndarray:
+    def step(self, state: np.ndarray, action: np.ndarray, settings: np.ndarray, active: np.ndarray) -> np.ndarray:
         """`settings` rows: agent shape, scale, angle; block shape, scale; kp, kv, friction, damping."""
         state, action = np.array(state, float, order="C"), np.array(action, float, order="C")
         _advance(state, action, settings, active, self._handles, self._shapes, self._record, self._cursor)
@@ -122,9 +120,7 @@ def _get(body: int, batch: int, record: np.ndarray, cursor: np.ndarray) -> tuple
 def _shape_box(handle: int, corners: np.ndarray, shape: int, part: int, scale: float, centred: bool) -> None:
     for corner in range(4):
         for axis in range(2):
-            corners[corner, axis] = scale * (
-                CORNERS[shape, part, corner, axis] - centred * CENTRES[shape, axis]
-            )
+            corners[corner, axis] = scale * (CORNERS[shape, part, corner, axis] - centred * CENTRES[shape, axis])
     _set_corners(handle, 4, corners.ctypes.data)
 
 
@@ -136,9 +132,7 @@ def _limit(speed: float, position: float, low: float, high: float) -> float:
 
 
 @njit(nogil=True)
-def _give_way(
-    agent: np.ndarray, block: np.ndarray, corners: np.ndarray, vx: float, vy: float
-) -> tuple[float, float]:
+def _give_way(agent: np.ndarray, block: np.ndarray, corners: np.ndarray, vx: float, vy: float) -> tuple[float, float]:
     """The agent's velocity, less what would drive a jammed block through a wall.
 
     The solver cannot slow a kinematic body, so it would let the two sink into each other.
@@ -166,7 +160,7 @@ def _advance(
     actions: np.ndarray,
     settings: np.ndarray,
     active: np.ndarray,
-    handles: tuple[int, int, int, int],
+    handles: tuple[int, ...],
     shapes: np.ndarray,
     record: np.ndarray,
     cursor: np.ndarray,
@@ -176,9 +170,7 @@ def _advance(
     agent_body, block_body = np.empty(5), np.empty(5)
     for i in np.flatnonzero(active):
         s = states[i]
-        agent_shape, agent_scale, agent_angle, block_shape, block_scale, kp, kv, friction, damping = settings[
-            i
-        ]
+        agent_shape, agent_scale, agent_angle, block_shape, block_scale, kp, kv, friction, damping = settings[i]
         pusher, pushed = int(agent_shape), int(block_shape)
         x, y, vx, vy = s[0], s[1], s[5], s[6]
 

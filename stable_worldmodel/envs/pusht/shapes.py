@@ -37,9 +37,7 @@ CENTRES = CORNERS.mean(axis=(1, 2))
 REACH = np.linalg.norm(CORNERS - CENTRES[:, None, None], axis=-1).max(axis=(1, 2))
 REACH[CIRCLE] = CIRCLE_RADIUS
 
-_spread = (np.ptp(CORNERS, axis=2) ** 2 / 12 + (CORNERS.mean(axis=2) - CENTRES[:, None]) ** 2).sum(
-    axis=(1, 2)
-)
+_spread = (np.ptp(CORNERS, axis=2) ** 2 / 12 + (CORNERS.mean(axis=2) - CENTRES[:, None]) ** 2).sum(axis=(1, 2))
 MOMENTS = _spread / _spread[TEE] * 3000 / 30**2
 """Moments of inertia for mass 1, in proportion to the T's, which is 3000 at scale 30."""
 
@@ -100,9 +98,7 @@ def room(corners: np.ndarray, radius: float) -> tuple[float, float, float, float
 
 
 @njit(nogil=True)
-def gap(
-    agent: np.ndarray, own: int, radius: float, block: np.ndarray, part: int
-) -> tuple[float, float, float]:
+def gap(agent: np.ndarray, own: int, radius: float, block: np.ndarray, part: int) -> tuple[float, float, float]:
     """The widest gap between two placed parts, negative if they overlap, and its direction to the block."""
     best = -math.inf, 0.0, 0.0
     for k in range(8):
