@@ -8,9 +8,7 @@ from common import parser, print_table, run_jobs
 JOBS = [("swm/PushT-v1", 64, 1000), ("swm/PushT-v1", 224, 400), ("swm/TwoRoom-v1", 64, 4000)]
 
 
-def rates(
-    python: str | None, clock: str, variants: list[dict], episodes: int | None = None
-) -> list[list[float]]:
+def rates(python: str | None, clock: str, variants: list[dict], episodes: int | None = None) -> list[list[float]]:
     """Rows per second of `clock`, for each job and variant."""
     jobs = [
         {"job": "collect", "name": f"{i}-{j}.{variant.get('format', 'h5').replace('hdf5', 'h5')}"}
@@ -25,11 +23,7 @@ def rates(
 
 def beside_peer(peer: str | None) -> None:
     ours = rates(None, "cpu", [{}, {"workers": 1}])
-    theirs = (
-        rates(peer, "cpu", [{"format": "hdf5"}, {"format": "lance"}], 16)
-        if peer
-        else [[None] * 2] * len(JOBS)
-    )
+    theirs = rates(peer, "cpu", [{"format": "hdf5"}, {"format": "lance"}], 16) if peer else [[None] * 2] * len(JOBS)
     print_table(
         ["Env", "px", "Ours", "Ours, one worker", "Peer, HDF5", "Peer, Lance", "Ours over its better"],
         [[*job[:2], *a, *b, peer and a[0] / max(b)] for job, a, b in zip(JOBS, ours, theirs, strict=True)],
@@ -47,8 +41,6 @@ def second_core(repeats: int) -> None:
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--cores", action="store_true", help="compare one worker with two instead")
-    arguments.add_argument(
-        "--repeats", type=int, default=3, help="with --cores, the runs to take a median of"
-    )
+    arguments.add_argument("--repeats", type=int, default=3, help="with --cores, the runs to take a median of")
     given = arguments.parse_args()
     second_core(given.repeats) if given.cores else beside_peer(given.peer)

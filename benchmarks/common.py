@@ -40,9 +40,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """A Markdown table, with numbers to three significant digits."""
 
     def text(cell: Any) -> str:
-        return (
-            f"{float(f'{cell:.3g}'):,.10g}" if isinstance(cell, float) else "" if cell is None else str(cell)
-        )
+        return f"{float(f'{cell:.3g}'):,.10g}" if isinstance(cell, float) else "" if cell is None else str(cell)
 
     for line in [header, ["---"] * len(header), *rows]:
         print("|", " | ".join(map(text, line)), "|")

@@ -35,9 +35,7 @@ def inspect(path: str | Path, verify: bool = False) -> None:
 
     console.print(_size(found), soft_wrap=True)
     if found["parts"]:
-        console.print(
-            "Unfinished: the command that wrote it is still running, or will finish it if run again."
-        )
+        console.print("Unfinished: the command that wrote it is still running, or will finish it if run again.")
     record = found["provenance"]
     facts = [(name, record[name]) for name in record if name != "runs"]
     for run in record.get("runs", []):
@@ -54,9 +52,7 @@ def inspect(path: str | Path, verify: bool = False) -> None:
     ]
     table(["Factor", "Distinct", "Min", "Max", "Mean"], spreads)
     if verify:
-        checked = (
-            "matches its checksum" if found["format"] else "can be read; this file has no checksums of ours"
-        )
+        checked = "matches its checksum" if found["format"] else "can be read; this file has no checksums of ours"
         console.print(f"\nVerified: every row {checked}.")
 
 
@@ -72,9 +68,7 @@ def _text(value: Any) -> str:
 
 
 def _size(found: dict[str, Any]) -> str:
-    return (
-        f"{found['path']}: {found['episodes']:,} episodes, {found['rows']:,} rows, {decimal(found['bytes'])}"
-    )
+    return f"{found['path']}: {found['episodes']:,} episodes, {found['rows']:,} rows, {decimal(found['bytes'])}"
 
 
 def _announcing(twin: Callable[..., Any], describe: Callable[[Path], Any]) -> Callable[..., None]:
@@ -98,8 +92,5 @@ _WRITERS: dict[str, Callable[..., Any]] = {
 COMMANDS: dict[str, Callable[..., None]] = {
     "inspect": inspect,
     "preview": _announcing(data.preview_dataset, str),
-    **{
-        name: _announcing(twin, lambda path: _size(data.inspect_dataset(path)))
-        for name, twin in _WRITERS.items()
-    },
+    **{name: _announcing(twin, lambda path: _size(data.inspect_dataset(path))) for name, twin in _WRITERS.items()},
 }

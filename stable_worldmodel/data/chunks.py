@@ -80,9 +80,7 @@ class Packed:
 
     def last(self, count: int) -> "Packed":
         sizes = self.sizes[len(self) - count :].copy()
-        return Packed(
-            (count, *self.shape[1:]), self.dtype, self.data[len(self.data) - sizes.sum() :].copy(), sizes
-        )
+        return Packed((count, *self.shape[1:]), self.dtype, self.data[len(self.data) - sizes.sum() :].copy(), sizes)
 
     def chunks(self, rows: int) -> list[np.ndarray]:
         """The whole chunks of `rows` rows that this column holds."""
@@ -176,9 +174,7 @@ def read_rows(
         row = rows[k]
         if block_rows == 1 or not first <= row < first + block_rows:
             chunk, block = divmod(row // block_rows, blocks)
-            if chunk != loaded and not _load(
-                file, index[chunk, 0], buffer[: index[chunk, 1]], len(decoded), bounds
-            ):
+            if chunk != loaded and not _load(file, index[chunk, 0], buffer[: index[chunk, 1]], len(decoded), bounds):
                 return row
             loaded, first = chunk, row - row % block_rows
             if len(sizes):

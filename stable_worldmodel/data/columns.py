@@ -113,9 +113,7 @@ class Column:
         if self._filters:
             apart = np.diff(rows // self._chunk_rows) > 0
         else:
-            apart = (np.diff(rows // max(1, _SLICE_BYTES // row_bytes(self))) > 0) | (
-                np.diff(rows) > _MAX_GAP
-            )
+            apart = (np.diff(rows // max(1, _SLICE_BYTES // row_bytes(self))) > 0) | (np.diff(rows) > _MAX_GAP)
         source = self._dataset.asstr() if self.dtype.kind == "O" else self._dataset
         cuts = [0, *(np.flatnonzero(apart) + 1).tolist(), len(rows)]
         for a, b in pairwise(cuts):

@@ -54,9 +54,7 @@ class HDF5Dataset(Dataset):
         self.span, self.transform = self.num_steps * self.frameskip, transform
         self.store = store = Store(path)
         self.path, merged = store.path, dict(keys_to_merge or {})
-        self.episodes = (
-            np.arange(len(store)) if episodes is None else indices("episode", episodes, len(store)).ravel()
-        )
+        self.episodes = np.arange(len(store)) if episodes is None else indices("episode", episodes, len(store)).ravel()
         self.provenance = provenance.joined([(store.provenance, np.sort(self.episodes))])
         self.lengths = store.lengths[self.episodes]
         self.offsets = np.cumsum(self.lengths) - self.lengths
@@ -120,9 +118,7 @@ class HDF5Dataset(Dataset):
         for name in self.column_names:
             values = self.read(name, rows if name in ACTIONS else rows[:, :: self.frameskip])
             if values.dtype.kind in "OS":
-                batch[name] = [
-                    text.decode() if isinstance(text, bytes) else text for text in values[:, 0].tolist()
-                ]
+                batch[name] = [text.decode() if isinstance(text, bytes) else text for text in values[:, 0].tolist()]
             elif name in ACTIONS:
                 batch[name] = torch.from_numpy(values.reshape(len(rows), action_rows, -1))
             else:
@@ -153,19 +149,13 @@ class HDF5Dataset(Dataset):
     def load_chunk(self, episodes: Any, starts: Any, ends: Any) -> list[Sample]:
         """Steps `start` to `end` - 1 of each episode, shaped as windows are."""
         samples = []
-        for episode, start, end in zip(
-            indices("episode", episodes, len(self.lengths)), starts, ends, strict=True
-        ):
+        for episode, start, end in zip(indices("episode", episodes, len(self.lengths)), starts, ends, strict=True):
             start, span = int(start), int(end - start)
             if not 0 <= start < start + span <= self.lengths[episode]:
-                raise ValueError(
-                    f"Episode {episode} has {self.lengths[episode]} rows, so no rows {start} to {end}."
-                )
+                raise ValueError(f"Episode {episode} has {self.lengths[episode]} rows, so no rows {start} to {end}.")
             if span % self.frameskip:
                 raise ValueError(f"A chunk of {span} rows is no multiple of the frameskip, {self.frameskip}.")
-            samples += self._samples(
-                self._batch(self.offsets[[episode]] + start, span, span // self.frameskip)
-            )
+            samples += self._samples(self._batch(self.offsets[[episode]] + start, span, span // self.frameskip))
         return samples
 
     def load_episode(self, episode: int) -> Sample:
@@ -187,9 +177,7 @@ class HDF5Dataset(Dataset):
     def merge_col(self, source: Sequence[str], target: str, dim: int = -1) -> None:
         """Add a column, in memory, that joins the `source` columns along `dim`."""
         parts = [self.get_col_data(name) for name in self.store.need(source)]
-        self._cache[target] = np.concatenate(
-            [part[:, None] if part.ndim == 1 else part for part in parts], dim
-        )
+        self._cache[target] = np.concatenate([part[:, None] if part.ndim == 1 else part for part in parts], dim)
         self.column_names = list(dict.fromkeys([*self.column_names, target]))
 
 

@@ -45,16 +45,12 @@ def select_episodes(
         bounds = [*_bounds(store, values, single=True), *_bounds(store, ranges)]
         chosen = _within(store, bounds) & (episodes is None or _listed(store, episodes))
         record = _narrowed(store, chosen, bounds)
-        header = provenance.noted(
-            store.header, record, "select", values=values, ranges=ranges, kept=chosen.sum()
-        )
+        header = provenance.noted(store.header, record, "select", values=values, ranges=ranges, kept=chosen.sum())
         _copy(journal, header, [(store, np.flatnonzero(chosen))])
     return journal.path
 
 
-def delete_episodes(
-    source: str | Path, out: str | Path, episodes: list[int], overwrite: bool = False
-) -> Path:
+def delete_episodes(source: str | Path, out: str | Path, episodes: list[int], overwrite: bool = False) -> Path:
     """Copy a dataset without some of its episodes.
 
     Args:
@@ -97,9 +93,7 @@ def split_dataset(
         raise ValueError(f"train and test must be two files, but both are {first.path}.")
     with ExitStack() as stack:
         # The first one entered is published last, as it must be if it replaces the source.
-        for journal in sorted(
-            (first, second), key=lambda each: each.path != Path(source).expanduser().resolve()
-        ):
+        for journal in sorted((first, second), key=lambda each: each.path != Path(source).expanduser().resolve()):
             stack.enter_context(journal)
         store = stack.enter_context(Store(source))
         if bounds := _bounds(store, ranges):
@@ -109,9 +103,7 @@ def split_dataset(
             order = np.random.default_rng(checks.whole("seed", seed)).permutation(len(store))
             held = order < max(round(share * len(store)), share > 0)
         if held.all() or not held.any():
-            raise ValueError(
-                f"This split holds out {held.sum()} of {len(store)} episodes, so one file would be empty."
-            )
+            raise ValueError(f"This split holds out {held.sum()} of {len(store)} episodes, so one file would be empty.")
         for journal, side, chosen in ((first, "train", ~held), (second, "test", held)):
             record = _narrowed(store, chosen, bounds, outside=side == "train")
             how = {"ranges": ranges} if bounds else {"fraction": share, "seed": seed}
@@ -133,9 +125,7 @@ def merge_datasets(sources: list[str | Path], out: str | Path, overwrite: bool =
     with whole_file(out, overwrite) as journal, ExitStack() as stack:
         stores = [stack.enter_context(Store(source)) for source in sources]
         for store in stores[1:]:
-            old, new = (
-                provenance.shared(each.provenance) | schema(each.columns) for each in (stores[0], store)
-            )
+            old, new = (provenance.shared(each.provenance) | schema(each.columns) for each in (stores[0], store))
             provenance.require_same(f"Cannot add {store.path} (here) to {stores[0].path} (there)", old, new)
         picks, seen = [], set[bytes]()
         for store in stores:
@@ -143,9 +133,7 @@ def merge_datasets(sources: list[str | Path], out: str | Path, overwrite: bool =
             picks.append((store, np.flatnonzero([digest not in seen for digest in digests])))
             seen.update(digests)
         record = provenance.joined([(store.provenance, episodes) for store, episodes in picks])
-        origins = [
-            {"name": s.path.name, "episodes": len(e), "history": s.header["history"]} for s, e in picks
-        ]
+        origins = [{"name": s.path.name, "episodes": len(e), "history": s.header["history"]} for s, e in picks]
         _copy(journal, provenance.noted({"history": []}, record, "merge", sources=origins), picks)
     return journal.path
 
@@ -168,9 +156,7 @@ def _digests(store: Store) -> Iterator[bytes]:
         hashes, cuts = [blake2b(digest_size=16) for _ in group], batch.offsets[1:]
         for values in dict[str, Any](batch.columns).values():
             packed = isinstance(values, Packed)
-            pieces = (
-                np.split(values.data, values.sizes.cumsum()[cuts - 1]) if packed else np.split(values, cuts)
-            )
+            pieces = np.split(values.data, values.sizes.cumsum()[cuts - 1]) if packed else np.split(values, cuts)
             for digest, piece in zip(hashes, pieces, strict=True):
                 digest.update(repr(piece.tolist()).encode() if piece.dtype.kind == "O" else piece.tobytes())
         yield from (digest.digest() for digest in hashes)
@@ -186,9 +172,7 @@ Bounds = list[tuple[str, np.ndarray, np.ndarray]]
 
 def _bounds(store: Store, conditions: Any, single: bool = False) -> Bounds:
     if not isinstance(conditions, Mapping | None):
-        raise ValueError(
-            f"Expected a mapping from factor to {'value' if single else 'range'}, not {conditions!r}."
-        )
+        raise ValueError(f"Expected a mapping from factor to {'value' if single else 'range'}, not {conditions!r}.")
     names = {name.removeprefix(LABEL): name for name in store.columns}
     bounds = []
     for key, given in dotted(conditions or {}):
@@ -220,9 +204,7 @@ def _within(store: Store, bounds: Bounds) -> np.ndarray:
     return chosen
 
 
-def _narrowed(
-    store: Store, chosen: np.ndarray, bounds: Bounds, outside: bool = False
-) -> provenance.Provenance:
+def _narrowed(store: Store, chosen: np.ndarray, bounds: Bounds, outside: bool = False) -> provenance.Provenance:
     """The provenance of the chosen episodes: a factor that chose them now ranges over what they hold."""
     episodes = np.flatnonzero(chosen)
     record = copy.deepcopy(provenance.joined([(store.provenance, episodes)]))

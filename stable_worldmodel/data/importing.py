@@ -35,9 +35,7 @@ class HDF5Writer:
     def __enter__(self) -> "HDF5Writer":
         journal = self._journal.__enter__()
         if journal.header["provenance"]:
-            error = ValueError(
-                f"A World collected {journal.path}, so other episodes would falsify its record."
-            )
+            error = ValueError(f"A World collected {journal.path}, so other episodes would falsify its record.")
             journal.__exit__(ValueError, error, None)
             raise error
         self._open = True
@@ -88,9 +86,7 @@ def _checked(episode: Any, number: int) -> Episodes:
             columns[name] = np.concatenate([values, pad] if name in ACTIONS else [pad, values])
         elif len(values) != rows:
             longest = max(counts, key=counts.__getitem__)
-            raise ValueError(
-                f"In episode {number}, {name!r} has {len(values)} rows and {longest!r} has {rows}."
-            )
+            raise ValueError(f"In episode {number}, {name!r} has {len(values)} rows and {longest!r} has {rows}.")
     return Episodes(np.array([rows]), {"step_idx": np.arange(rows), **columns})
 
 
@@ -146,9 +142,7 @@ def _from_minari(episode: Any, infos: bool) -> dict[str, Any]:
     if not isinstance(observed, Mapping):
         observed = {"observation": dict(enumerate(observed)) if isinstance(observed, tuple) else observed}
     columns = {name: np.asarray(values) for name, values in dotted(observed)}
-    images = [
-        name for name, v in columns.items() if v.dtype == np.uint8 and v.ndim == 4 and v.shape[3] in (1, 3)
-    ]
+    images = [name for name, v in columns.items() if v.dtype == np.uint8 and v.ndim == 4 and v.shape[3] in (1, 3)]
     if len(images) == 1 and "pixels" not in columns:
         columns["pixels"] = columns.pop(images[0])
     extras = {

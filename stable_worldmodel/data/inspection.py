@@ -36,8 +36,7 @@ def inspect_dataset(path: str | Path, verify: bool = False) -> dict[str, Any]:
             "parts": len(store.parts),
             **store.header,
             "columns": {
-                name: {"dtype": str(column.dtype), "shape": column.shape[1:]}
-                for name, column in store.columns.items()
+                name: {"dtype": str(column.dtype), "shape": column.shape[1:]} for name, column in store.columns.items()
             },
             "factors": {
                 name.removeprefix(LABEL): _spread(store.at_start(name))
@@ -78,19 +77,13 @@ def preview_dataset(
     with Store(path) as store:
         image = store.columns[store.need([column])[0]]
         if len(image.shape) != 4 or image.shape[3] not in (1, 3) or image.dtype != np.uint8:
-            raise ValueError(
-                f"{column!r} holds {image.dtype} {image.shape[1:]}, not uint8 (height, width, 1 or 3)."
-            )
+            raise ValueError(f"{column!r} holds {image.dtype} {image.shape[1:]}, not uint8 (height, width, 1 or 3).")
         spread = np.unique(np.linspace(0, len(store) - 1, min(len(store), 8), dtype=int))
         chosen = indices("episode", spread if episodes is None else episodes, len(store)).ravel()
         if not len(chosen):
             raise ValueError("There are no episodes to show.")
         last = store.lengths[chosen, None] - 1
-        steps = (
-            np.minimum(np.arange(last.max() + 1), last)
-            if suffix == ".gif"
-            else last * np.linspace(0, 1, frames)
-        )
+        steps = np.minimum(np.arange(last.max() + 1), last) if suffix == ".gif" else last * np.linspace(0, 1, frames)
         zoom = max(1, _MIN_SIDE // max(image.shape[1:3]))
         if steps.size * np.prod(image.shape[1:3]) * zoom**2 > _MAX_PREVIEW_PIXELS:
             raise ValueError(f"A preview of {steps.size:,} frames is too large; choose fewer episodes.")

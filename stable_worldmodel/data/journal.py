@@ -65,9 +65,7 @@ class Journal:
                     raise ValueError(f"{self.path} exists. Choose another name, or pass overwrite.")
                 self.stored = cleanup.enter_context(Store(self.path))
                 if not self.stored.version:
-                    raise ValueError(
-                        f"Another program wrote {self.path}. Choose another name, or pass overwrite."
-                    )
+                    raise ValueError(f"Another program wrote {self.path}. Choose another name, or pass overwrite.")
                 self.count, self.header = len(self.stored), self.stored.header
                 self._schema = schema(self.stored.columns)
             self._cleanup = cleanup.pop_all()

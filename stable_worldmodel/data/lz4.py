@@ -45,9 +45,7 @@ def _equal_lanes(typing: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
     """How many of 32 bytes agree before the first that differs."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pair = [
-            builder.load(_pointer(context, builder, signature, values, k, _VECTOR), align=1) for k in (0, 2)
-        ]
+        pair = [builder.load(_pointer(context, builder, signature, values, k, _VECTOR), align=1) for k in (0, 2)]
         return builder.cttz(builder.bitcast(builder.icmp_unsigned("!=", *pair), _WORD), ir.IntType(1)(0))
 
     return types.int32(a, types.intp, b, types.intp), build

@@ -49,9 +49,7 @@ def rerender_dataset(
     """
     with whole_file(out, overwrite) as journal, Store(source) as store:
         if not store.provenance or "sim_state" not in store.columns:
-            raise ValueError(
-                f"{store.path} records no env with a sim_state, so its frames cannot be redrawn."
-            )
+            raise ValueError(f"{store.path} records no env with a sim_state, so its frames cannot be redrawn.")
         record = copy.deepcopy(store.provenance)
         world = record["world"]
         arguments = {name: value for name, value in world.items() if name not in _NOT_FOR_THE_ENV}
@@ -83,19 +81,11 @@ def _look(env: Simulator, listed: Any, values: Any, ranges: Any, held_out: Any) 
     space = env.variation_space
 
     def visible(patterns: Any) -> list[str]:
-        groups = [
-            space.select(each) for each in ([patterns] if isinstance(patterns, str) else patterns or ())
-        ]
-        return [
-            key
-            for keys in groups
-            for key in [k for k in keys if space.leaves[k].kind == "appearance"] or keys
-        ]
+        groups = [space.select(each) for each in ([patterns] if isinstance(patterns, str) else patterns or ())]
+        return [key for keys in groups for key in [k for k in keys if space.leaves[k].kind == "appearance"] or keys]
 
     options = {"variation_values": values, "variation_ranges": ranges}
-    look = Variation(
-        space, options | {"variation": visible(listed), "variation_held_out": visible(held_out)}, ()
-    )
+    look = Variation(space, options | {"variation": visible(listed), "variation_held_out": visible(held_out)}, ())
     for key in [*look.ranges, *look.pinned]:
         if (kind := space.leaves[key].kind) != "appearance":
             raise ValueError(f"{key} is a {kind} factor, which would change the episodes. Collect them anew.")
@@ -170,9 +160,7 @@ def shift_dataset(
         seeds = store.at_start("seed") if "seed" in store.columns else episode_seeds(0, range(len(store)))
         with progress_bar("Shifting", len(store)) as advance:
             for group in store.groups(np.arange(len(store)), store.columns):
-                batch = shift_episodes(
-                    store.episodes(group, store.columns, changed), specs, observed, seeds[group]
-                )
+                batch = shift_episodes(store.episodes(group, store.columns, changed), specs, observed, seeds[group])
                 if record:  # a World under shifts records it
                     batch.columns.setdefault("executed_action", batch.columns["action"])
                 journal.add(batch, header)

@@ -32,9 +32,7 @@ def column_statistics(dataset: "HDF5Dataset", column: str) -> Statistics:
     lasts = dataset.offsets + dataset.lengths - 1
     for first in range(0, total, step):
         rows = np.arange(first, min(first + step, total))
-        values = dataset.read(column, rows[~np.isin(rows, lasts)] if column in ACTIONS else rows).astype(
-            float
-        )
+        values = dataset.read(column, rows[~np.isin(rows, lasts)] if column in ACTIONS else rows).astype(float)
         known = np.isfinite(values)
         low = np.minimum(low, values.min(0, where=known, initial=np.inf))
         high = np.maximum(high, values.max(0, where=known, initial=-np.inf))
@@ -42,9 +40,7 @@ def column_statistics(dataset: "HDF5Dataset", column: str) -> Statistics:
         added = known.sum(0)
         centre = values.sum(0, where=known) / np.maximum(added, 1)
         share = added / np.maximum(count + added, 1)
-        squares = (
-            squares + ((values - centre) ** 2).sum(0, where=known) + (centre - mean) ** 2 * count * share
-        )
+        squares = squares + ((values - centre) ** 2).sum(0, where=known) + (centre - mean) ** 2 * count * share
         count, mean = count + added, mean + (centre - mean) * share
     std = np.where(high > low, np.sqrt(squares / np.maximum(count, 1)), 1.0)
     return Statistics(np.asarray(mean), std, np.where(count, low, 0.0), np.where(count, high, 0.0))

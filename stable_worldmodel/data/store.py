@@ -74,11 +74,7 @@ class _File:
             raise
         except (OSError, KeyError, RuntimeError) as error:
             cut = re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", str(error))
-            cause = (
-                f"is truncated to {cut[1]} of its {cut[2]} bytes"
-                if cut
-                else f"is damaged or not HDF5 ({error})"
-            )
+            cause = f"is truncated to {cut[1]} of its {cut[2]} bytes" if cut else f"is damaged or not HDF5 ({error})"
             raise ValueError(f"{path} {cause}, so no episode of it can be read.") from error
 
     def _scan(self, path: Path) -> None:
@@ -86,9 +82,7 @@ class _File:
         if self.version not in (None, FORMAT_VERSION):
             raise ValueError(f"{path} has format {self.version}; upgrade stable_worldmodel to read it.")
         self.header = (
-            {name: json.loads(self.h5.attrs[name]) for name in empty_header()}
-            if self.version
-            else empty_header()
+            {name: json.loads(self.h5.attrs[name]) for name in empty_header()} if self.version else empty_header()
         )
         datasets = {name: entry for name in self.h5 if isinstance(entry := self.h5[name], h5py.Dataset)}
         if missing := [name for name in INDEX if name not in datasets]:
@@ -96,9 +90,7 @@ class _File:
         lengths, offsets = (np.asarray(datasets.pop(name)[()]) for name in INDEX)
         whole = all(part.ndim == 1 and part.dtype.kind in "iu" for part in (lengths, offsets))
         if not whole or len(lengths) != len(offsets) or (lengths < 1).any() or (offsets < 0).any():
-            raise ValueError(
-                f"In {path}, ep_len and ep_offset must give each episode a length and a first row."
-            )
+            raise ValueError(f"In {path}, ep_len and ep_offset must give each episode a length and a first row.")
         self.lengths, self.offsets = lengths.astype(np.int64), offsets.astype(np.int64)
         ends = self.offsets + self.lengths
         if len(overlaps := np.flatnonzero(self.offsets[1:] < ends[:-1])):
@@ -181,9 +173,7 @@ class Store:
         homes = np.searchsorted(self._starts, flat, "right") - 1
         for home in np.unique(homes):
             with self._naming(name, home):
-                out[homes == home] = (
-                    self._files[home].columns[name].read(flat[homes == home] - self._starts[home])
-                )
+                out[homes == home] = self._files[home].columns[name].read(flat[homes == home] - self._starts[home])
         return out.reshape(rows.shape + column.shape[1:])
 
     def at_start(self, name: str) -> np.ndarray:
@@ -205,13 +195,10 @@ class Store:
             row = error.args[0] + self._starts[home]
             episode = np.searchsorted(self.offsets, row, "right") - 1
             raise ValueError(
-                f"{self._files[home].h5.filename} is damaged: "
-                f"{name!r} cannot be read in episode {episode} (row {row})."
+                f"{self._files[home].h5.filename} is damaged: {name!r} cannot be read in episode {episode} (row {row})."
             ) from error
         except (OSError, RuntimeError) as error:
-            raise ValueError(
-                f"{self.path} is damaged: {name!r} cannot be read in any episode ({error})."
-            ) from error
+            raise ValueError(f"{self.path} is damaged: {name!r} cannot be read in any episode ({error}).") from error
 
     def groups(self, episodes: np.ndarray, names: Iterable[str], more: int = 8) -> list[np.ndarray]:
         """`episodes` in groups whose columns, with `more` bytes a row, take a bounded amount of memory."""

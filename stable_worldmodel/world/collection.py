@@ -100,9 +100,7 @@ def _named_policy(world: World, name: Any, arguments: dict[str, Any] | None) -> 
         known = {"default": type(world.policy), "random": RandomPolicy} | {
             key.removesuffix("Policy").lower(): value
             for key, value in vars(module).items()
-            if isinstance(value, type)
-            and issubclass(value, BasePolicy)
-            and value.__module__ == module.__name__
+            if isinstance(value, type) and issubclass(value, BasePolicy) and value.__module__ == module.__name__
         }
         if (name := checks.choose("policy", name, known)) == "default" and not arguments:
             return world.policy
@@ -166,14 +164,10 @@ def _describe(world: World, seed: int, options: Any) -> list[dict[str, Any]]:
     variation, own = world.envs.split_options(options)
     for name in own.keys() & ("state", "goal_state"):
         if np.ndim(own[name]) > 1 and len(own[name]) > 1:
-            raise ValueError(
-                f"When collecting, options[{name!r}] is one state for all episodes, not one per env."
-            )
+            raise ValueError(f"When collecting, options[{name!r}] is one state for all episodes, not one per env.")
     record = {
         "world": world.settings(),
-        "observations": [
-            key for key in world.single_observation_space if key != "goal" or not world.image_shape
-        ],
+        "observations": [key for key in world.single_observation_space if key != "goal" or not world.image_shape],
         "renderer": world.envs.renderer,
     }
     run = {
@@ -211,7 +205,5 @@ def _stored_seeds(world: World, stored: "Store", run: dict[str, Any], options: A
         if not np.array_equal(
             actions, stored.episodes(episodes[:size], ["action"], ["action"]).columns["action"][:], True
         ):
-            provenance.require_same(
-                problem, {"policy": alike[0]["policy"]}, {"policy": run["policy"]}, advice
-            )
+            provenance.require_same(problem, {"policy": alike[0]["policy"]}, {"policy": run["policy"]}, advice)
     return seeds

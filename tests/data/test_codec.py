@@ -14,9 +14,7 @@ from stable_worldmodel.data import lz4
 from stable_worldmodel.data.store import Store
 
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
-patterns = st.lists(
-    st.tuples(st.binary(min_size=1, max_size=40), st.integers(1, 120)), min_size=1, max_size=8
-)
+patterns = st.lists(st.tuples(st.binary(min_size=1, max_size=40), st.integers(1, 120)), min_size=1, max_size=8)
 
 
 def encoded(data, stride):
@@ -47,14 +45,10 @@ def test_a_damaged_block_never_writes_outside_its_frame(pieces, at, byte, cut):
 @pytest.mark.parametrize("high", [1, 256, None])
 def test_checksum_is_hdf5s(tmp_path, size, high):
     data = (
-        np.random.default_rng(size).integers(high, size=size, dtype=np.uint8)
-        if high
-        else np.full(size, 255, np.uint8)
+        np.random.default_rng(size).integers(high, size=size, dtype=np.uint8) if high else np.full(size, 255, np.uint8)
     )
     with h5py.File(tmp_path / "sum.h5", "w") as file:
-        chunk = file.create_dataset("x", data=data, chunks=(size,), fletcher32=True).id.read_direct_chunk(
-            (0,)
-        )[1]
+        chunk = file.create_dataset("x", data=data, chunks=(size,), fletcher32=True).id.read_direct_chunk((0,))[1]
     assert lz4.fletcher32(data) == int.from_bytes(chunk[-4:], "little")
 
 
@@ -73,9 +67,7 @@ def test_any_column_round_trips_through_both_readers(tmp_path, content, shape, d
         "banded": noise[:, np.arange(shape[0]) // 9],
     }
     cuts = [slice(0, 1), slice(1, 20), slice(20, 37)]
-    path = swm.data.write_dataset(
-        tmp_path / "a.h5", [{k: v[cut] for k, v in columns.items()} for cut in cuts]
-    )
+    path = swm.data.write_dataset(tmp_path / "a.h5", [{k: v[cut] for k, v in columns.items()} for cut in cuts])
     stock, rows = content(path), rng.integers(37, size=(5, 4))
     with Store(path) as store:
         for name, values in columns.items():

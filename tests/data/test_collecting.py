@@ -73,9 +73,7 @@ def test_asking_again_does_nothing_and_asking_for_more_adds_only_those(
     tmp_path, collect, rooms, assert_same, monkeypatch
 ):
     path, simulated, rollout = collect(tmp_path / "a.h5", 11), [], World.rollout
-    monkeypatch.setattr(
-        World, "rollout", lambda w, seeds, *rest: simulated.extend(seeds) or rollout(w, seeds, *rest)
-    )
+    monkeypatch.setattr(World, "rollout", lambda w, seeds, *rest: simulated.extend(seeds) or rollout(w, seeds, *rest))
     before = path.stat()
     collect(path, 11, variation=["all"])
     collect(path, 4)
@@ -158,9 +156,7 @@ def test_a_second_writer_is_refused(tmp_path, collect):
 
 
 def test_a_gymnasium_env_with_discrete_actions_and_no_pixels(tmp_path, collect):
-    path = collect(
-        tmp_path / "a b" / "cart.h5", 5, "CartPole-v1", variation=None, image_shape=None, workers=2
-    )
+    path = collect(tmp_path / "a b" / "cart.h5", 5, "CartPole-v1", variation=None, image_shape=None, workers=2)
     dataset = swm.data.load_dataset(path, num_steps=2, frameskip=2)
     assert "pixels" not in dataset.column_names and dataset[0]["action"].shape == (2, 2)
     assert swm.data.column_statistics(dataset, "action").min == 0

@@ -17,9 +17,7 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
         exec("\n".join(examples), {})
 
 
-@pytest.mark.parametrize(
-    "config", sorted((ROOT / "configs").glob("collect*.yaml")), ids=lambda path: path.name
-)
+@pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("collect*.yaml")), ids=lambda path: path.name)
 def test_each_collect_config_works(tmp_path, config):
     path = swm.collect(**read_yaml(config) | {"out": tmp_path / "a.h5", "episodes": 2})
     assert swm.data.inspect_dataset(path, verify=True)["episodes"] == 2

@@ -28,12 +28,8 @@ def variation(path):
 
 def test_select_copies_matching_episodes_without_compressing_frames(tmp_path, rooms, content, monkeypatch):
     compressed, pack = [], chunks._pack
-    monkeypatch.setattr(
-        chunks, "_pack", lambda rows, *rest: compressed.append(rows.any()) or pack(rows, *rest)
-    )
-    out = data.select_episodes(
-        rooms, tmp_path / "a.h5", values={"wall.axis": 1}, ranges={"agent.speed": [3, 8]}
-    )
+    monkeypatch.setattr(chunks, "_pack", lambda rows, *rest: compressed.append(rows.any()) or pack(rows, *rest))
+    out = data.select_episodes(rooms, tmp_path / "a.h5", values={"wall.axis": 1}, ranges={"agent.speed": [3, 8]})
     old, new = content(rooms), content(out)
     speed = old["variation.agent.speed"][:, 0]
     rows = (old["variation.wall.axis"] == 1) & (speed >= 3) & (speed <= 8)
@@ -49,9 +45,7 @@ def test_select_takes_values_as_they_were_pinned(tmp_path, collect):
     pins = {"agent.color": "yellow", "agent.speed": 3.3}
     path = collect(collect(tmp_path / "a.h5", 3), 2, seed=1, variation_values=pins)
     out = data.select_episodes(path, tmp_path / "b.h5", pins)
-    assert [(run["seed"], run["episodes"]) for run in data.load_dataset(out).provenance["runs"]] == [
-        (1, [[0, 2]])
-    ]
+    assert [(run["seed"], run["episodes"]) for run in data.load_dataset(out).provenance["runs"]] == [(1, [[0, 2]])]
 
 
 def test_splits_share_no_episode_and_merge_back(tmp_path, rooms):
@@ -64,9 +58,7 @@ def test_splits_share_no_episode_and_merge_back(tmp_path, rooms):
 
 
 def test_a_split_by_range_records_what_training_lacks(tmp_path, rooms):
-    train, test = data.split_dataset(
-        rooms, tmp_path / "a.h5", tmp_path / "b.h5", ranges={"agent.radius": [11, 14]}
-    )
+    train, test = data.split_dataset(rooms, tmp_path / "a.h5", tmp_path / "b.h5", ranges={"agent.radius": [11, 14]})
     assert starts(train, "variation.agent.radius").max() < 11 <= starts(test, "variation.agent.radius").min()
     assert variation(train)["ranges"]["agent.radius"][1][0] < 11
     assert variation(train)["excluded"] == [{"agent.radius": [[11], [14]]}]
@@ -157,6 +149,4 @@ def test_commands_print_users_text_as_it_is(tmp_path, rooms, capsys):
     for text in ("swm/TwoRoom-v1", "WanderPolicy", "select", "sim_state", "door.number", "Verified"):
         assert text in printed
     spread = swm.data.inspect_dataset(rooms)["factors"]["agent.speed"]
-    assert (
-        spread["max"] == starts(rooms, "variation.agent.speed").max(0).tolist() and spread["distinct"] == 30
-    )
+    assert spread["max"] == starts(rooms, "variation.agent.speed").max(0).tolist() and spread["distinct"] == 30

@@ -107,8 +107,6 @@ def test_minari_comes_in_with_one_call(tmp_path, monkeypatch):
     for number, source in enumerate(["mine/test-v0", tmp_path / "mine" / "test-v0"]):
         dataset = data.load_dataset(data.import_dataset(source, tmp_path / f"{number}.h5"))
         rows = dataset.get_row_data(range(5, 10))
-        assert np.array_equal(rows["pixels"], given["pixels"]) and np.array_equal(
-            rows["action"][:4], given["action"]
-        )
+        assert np.array_equal(rows["pixels"], given["pixels"]) and np.array_equal(rows["action"][:4], given["action"])
         assert rows["terminated"].tolist() == [False] * 4 + [True]
         assert rows["joints"][:, 0].tolist() == rows["height"].tolist() == [0, 1, 2, 3, 4]

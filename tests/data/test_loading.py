@@ -25,9 +25,7 @@ LAYOUTS = {
 def foreign(path, columns, layout="today"):
     with h5py.File(path, "w", libver="latest") as file:
         for name, values in columns.items():
-            file.create_dataset(
-                name, data=values, **{} if name in ("ep_len", "ep_offset") else LAYOUTS[layout](values)
-            )
+            file.create_dataset(name, data=values, **{} if name in ("ep_len", "ep_offset") else LAYOUTS[layout](values))
     return path
 
 
@@ -46,14 +44,10 @@ def test_windows_follow_the_rule_in_every_layout(any_layout, rooms, content, num
     assert bool(dataset.provenance) == (any_layout == rooms)
     (batch,) = dataset.loader(len(clips))
     rows = np.array([file["ep_offset"][e] + start for e, start in clips])[:, None] + np.arange(span)
-    np.testing.assert_equal(
-        batch["action"].numpy(), file["action"][rows].reshape(-1, num_steps, 2 * frameskip)
-    )
+    np.testing.assert_equal(batch["action"].numpy(), file["action"][rows].reshape(-1, num_steps, 2 * frameskip))
     assert np.array_equal(batch["pixels"], file["pixels"][rows[:, ::frameskip]].transpose(0, 1, 4, 2, 3))
     assert (batch["ep_idx"] == batch["ep_idx"][:, :1]).all()
-    torch.testing.assert_close(
-        dataset[-1], {name: values[-1] for name, values in batch.items()}, equal_nan=True
-    )
+    torch.testing.assert_close(dataset[-1], {name: values[-1] for name, values in batch.items()}, equal_nan=True)
     with pytest.raises(IndexError):
         dataset[len(clips)]
 
@@ -61,9 +55,7 @@ def test_windows_follow_the_rule_in_every_layout(any_layout, rooms, content, num
 @pytest.mark.skipif(not (SHARED / "peer-pusht.h5").exists(), reason="needs the peer's sample file")
 def test_the_peers_sample_gives_the_peers_values():
     for load in json.loads((SHARED / "peer-pusht.json").read_text())["loads"]:
-        dataset = load_dataset(
-            SHARED / "peer-pusht.h5", num_steps=load["num_steps"], frameskip=load["frameskip"]
-        )
+        dataset = load_dataset(SHARED / "peer-pusht.h5", num_steps=load["num_steps"], frameskip=load["frameskip"])
         assert len(dataset) == load["length"]
         assert {name: list(value.shape) for name, value in dataset[0].items()} == load["shapes"]
         assert {name: str(value.dtype) for name, value in dataset[0].items()} == load["dtypes"]
@@ -79,9 +71,7 @@ def test_read_takes_any_rows_from_any_thread(any_layout, rooms, content):
     pixels, dataset = content(rooms)["pixels"], load_dataset(any_layout)
     picks = [np.random.default_rng(i).integers(len(pixels), size=(i, 3, 2)) for i in range(12)]
     with ThreadPoolExecutor(4) as pool:
-        for rows, frames in zip(
-            picks, pool.map(lambda rows: dataset.read("pixels", rows), picks), strict=True
-        ):
+        for rows, frames in zip(picks, pool.map(lambda rows: dataset.read("pixels", rows), picks), strict=True):
             assert np.array_equal(frames, pixels[rows])
     for rows in ([-1], [len(pixels)], [0.5]):
         with pytest.raises(ValueError, match="row"):
@@ -102,9 +92,7 @@ def test_the_loader_visits_every_window_in_a_seeded_order(rooms):
     dataset = load_dataset(rooms, 2, keys_to_load=["ep_idx", "step_idx"])
 
     def order(loader):
-        return [
-            (int(e[0]), int(t[0])) for b in loader for e, t in zip(b["ep_idx"], b["step_idx"], strict=True)
-        ]
+        return [(int(e[0]), int(t[0])) for b in loader for e, t in zip(b["ep_idx"], b["step_idx"], strict=True)]
 
     loader = dataset.loader(64, shuffle=True, seed=1)
     first, second = order(loader), order(loader)
