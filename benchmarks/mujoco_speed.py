@@ -115,9 +115,7 @@ def states(repeats: int = 3) -> None:
     for name, (baseline, ours) in pairs.items():
         before, after = np.median([(baseline(), ours()) for _ in range(repeats)], axis=0).tolist()
         rows.append([name, before, after, after / before])
-    print_table(
-        [f"Hopper-v5, {cores()} cores", "SyncVectorEnv, steps per s", "Ours, steps per s", "Ratio"], rows
-    )
+    print_table([f"Hopper-v5, {cores()} cores", "SyncVectorEnv, steps per s", "Ours, steps per s", "Ratio"], rows)
 
 
 if __name__ == "__main__":

@@ -55,6 +55,15 @@ def take(factors: Factors, rows: Any) -> Factors:
     return {key: values[rows] for key, values in factors.items()}
 
 
+def depth_in(region: Mapping[str, Any], factors: Factors) -> np.ndarray:
+    """How far each row lies inside a region, key to (low, high); negative outside it."""
+    margins = []
+    for key, bounds in region.items():
+        values, (low, high) = factors[key].astype(float), (np.array(end, float) for end in bounds)
+        margins.append(np.minimum(values - low, high - values).reshape(len(values), -1).min(1))
+    return np.min(margins, axis=0)
+
+
 def dotted(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The entries of a mapping that may be nested, under dotted keys."""
     for name, value in tree.items():

@@ -36,16 +36,12 @@ def make_batch(env_id: str, **arguments: Any) -> "BatchEnv":
     """A registered batch env, the model in an MJCF file, or copies of any other Gymnasium env."""
     env_id = resolve(env_id)
     if _is_mjcf(env_id):
-        return checks.call(
-            "argument of an MJCF env", import_module(_MUJOCO).MujocoEnv, {**arguments, "xml": env_id}
-        )
+        return checks.call("argument of an MJCF env", import_module(_MUJOCO).MujocoEnv, {**arguments, "xml": env_id})
     if env_id not in REGISTRY:
         return import_module(f"{__name__}.gymnasium_batch").GymnasiumBatch(env_id, **arguments)
     entry = REGISTRY[env_id]
     module, name = entry.factory.split(":")
-    return checks.call(
-        f"argument of {env_id}", getattr(import_module(module), name), entry.arguments | arguments
-    )
+    return checks.call(f"argument of {env_id}", getattr(import_module(module), name), entry.arguments | arguments)
 
 
 def make_single(env_id: str, **arguments: Any) -> gym.Env:
@@ -67,9 +63,7 @@ def with_factors(env: gym.Env) -> gym.Env:
     """
     env = with_mujoco_factors(env)
     if not env.has_wrapper_attr("variation_space"):
-        raise ValueError(
-            f"{env.unwrapped} has no variation_space, so no factor for a dynamics shift to change."
-        )
+        raise ValueError(f"{env.unwrapped} has no variation_space, so no factor for a dynamics shift to change.")
     return env
 
 
@@ -125,9 +119,7 @@ for _name in (
 
 for _id in ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"):
     _name, _version = _id.split("-")
-    register(
-        f"swm/{_name}Control-{_version}", f"{__name__}.classic:{_name}", f"Gymnasium's {_id}, with factors"
-    )
+    register(f"swm/{_name}Control-{_version}", f"{__name__}.classic:{_name}", f"Gymnasium's {_id}, with factors")
 for _name in (
     *("acrobot", "ball_in_cup", "cartpole", "cheetah", "finger", "hopper"),
     *("humanoid", "manipulator", "pendulum", "quadruped", "reacher", "walker"),

@@ -20,9 +20,7 @@ def _wrapped(angle: np.ndarray) -> np.ndarray:
     return (angle + np.pi) % (2 * np.pi) - np.pi
 
 
-def _rod(
-    scene: Scene, color: np.ndarray, start: np.ndarray, angle: np.ndarray, length: Any, width: float
-) -> Any:
+def _rod(scene: Scene, color: np.ndarray, start: np.ndarray, angle: np.ndarray, length: Any, width: float) -> Any:
     """Draw a rod at `angle` anticlockwise from upright; returns its far end."""
     reach = np.column_stack([-np.sin(angle), np.cos(angle)]) * np.reshape(length, (-1, 1))
     scene.add(BOX, color, start + reach / 2, width / 2, angle, length / 2)
@@ -59,9 +57,7 @@ class _Classic(Simulator):
             for name, (low, high, default) in self.physics.items()
         }
         back, *fronts = keys = [f"visuals.{name}" for name in self.colors]
-        leaves |= {
-            key: RGBBox(init_value=color) for key, color in zip(keys, self.colors.values(), strict=True)
-        }
+        leaves |= {key: RGBBox(init_value=color) for key, color in zip(keys, self.colors.values(), strict=True)}
         self.variation_space = Dict(leaves, [rule for front in fronts for rule in contrast(front, back)])
         self.single_action_space = self.actions()
         largest = np.array(self.bounds, np.float32)
@@ -77,9 +73,7 @@ class _Classic(Simulator):
     def initial(self, factors: Factors, seeds: np.ndarray) -> np.ndarray:
         return Streams(seeds, "start").uniform(*self.start, self.state_sizes)
 
-    def advance(
-        self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray
-    ) -> np.ndarray:
+    def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
         constants = [factors[f"physics.{name}"][:, 0] for name in self.physics]
         return np.column_stack(self.move(state.T, action.reshape(-1).astype(float), constants))
 
@@ -211,9 +205,7 @@ class Acrobot(_Classic):
             d2 = m2 * c2**2 + coupling + inertia
             weight2 = m2 * c2 * 9.8 * np.sin(first + second)
             bias = (m1 * c1 + m2 * l1) * 9.8 * np.sin(first) + weight2 - swing * spin2 * (spin2 + 2 * spin1)
-            turn2 = (action - 1 + d2 / d1 * bias - swing * spin1**2 - weight2) / (
-                m2 * c2**2 + inertia - d2**2 / d1
-            )
+            turn2 = (action - 1 + d2 / d1 * bias - swing * spin1**2 - weight2) / (m2 * c2**2 + inertia - d2**2 / d1)
             return np.array([spin1, spin2, -(d2 * turn2 + bias) / d1, turn2])
 
         now, dt = state, 0.2

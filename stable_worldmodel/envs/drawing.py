@@ -109,9 +109,7 @@ def _trace(cover: np.ndarray, x0: float, y0: float, x1: float, y1: float) -> Non
 
 
 @njit(nogil=True, error_model="numpy")
-def _paint(
-    image: np.ndarray, cover: np.ndarray, item: np.ndarray, view: np.ndarray, edges: np.ndarray
-) -> None:
+def _paint(image: np.ndarray, cover: np.ndarray, item: np.ndarray, view: np.ndarray, edges: np.ndarray) -> None:
     if item[7] == 0 or not math.isfinite(item[4:].sum()):
         return
     height, width, _ = image.shape

@@ -30,9 +30,7 @@ class GymnasiumBatch(BatchEnv):
         first = self.envs[0]
         self.single_action_space, self.single_observation_space = first.action_space, first.observation_space
         if first.action_space.shape is None:
-            raise ValueError(
-                f"{env_id} has actions in {first.action_space}; a World takes arrays and integers."
-            )
+            raise ValueError(f"{env_id} has actions in {first.action_space}; a World takes arrays and integers.")
         self.variation_space = first.get_wrapper_attr("variation_space")
         self.bodies = first.get_wrapper_attr("bodies") if first.has_wrapper_attr("push") else ()
         self._observed = flatten(first.observation_space)
@@ -55,8 +53,7 @@ class GymnasiumBatch(BatchEnv):
             key
             for key, value in at_reset.items()
             if key in stepped and key not in taken and not key.startswith(("variation.", "_"))
-            if isinstance(value, np.ndarray | np.generic | int | float)
-            and np.asarray(value).dtype.kind in "fiub"
+            if isinstance(value, np.ndarray | np.generic | int | float) and np.asarray(value).dtype.kind in "fiub"
             if np.shape(value) == np.shape(stepped[key])
         ]
         self._dtypes = {
@@ -68,20 +65,14 @@ class GymnasiumBatch(BatchEnv):
 
     def reset(self, seeds: np.ndarray, options: Options = None, pins: Factors | None = None) -> None:
         self.envs += [self._make() for _ in range(len(seeds) - len(self.envs))]
-        groups = [
-            (rows, given, self.split_options(given)[1]) for rows, given in self.groups(len(seeds), options)
-        ]
+        groups = [(rows, given, self.split_options(given)[1]) for rows, given in self.groups(len(seeds), options)]
         self._infos = []
         for rows, given, own in groups:
-            shared = {
-                name: value for name, value in (given or {}).items() if name.casefold() != "env_options"
-            }
+            shared = {name: value for name, value in (given or {}).items() if name.casefold() != "env_options"}
             for i in range(len(seeds))[rows]:
                 merged = with_pins({**(own.get("env_options") or {}), **shared}, take(pins or {}, i))
                 self._infos.append(self.envs[i].reset(seed=int(seeds[i]), options=merged or None)[1])
-        self.factors = factors_of(
-            {key: self._stack(key) for key in self._infos[0] if key.startswith("variation.")}
-        )
+        self.factors = factors_of({key: self._stack(key) for key in self._infos[0] if key.startswith("variation.")})
 
     def _stack(self, key: str, dtype: Any = None) -> np.ndarray:
         return np.array([info[key] for info in self._infos], dtype)
@@ -105,11 +96,7 @@ class GymnasiumBatch(BatchEnv):
             env.get_wrapper_attr("push")(body, each[None])
 
     def observation(self) -> Arrays:
-        return {
-            key: self._stack(key, space.dtype)
-            for key, space in self._observed.items()
-            if space.shape is not None
-        }
+        return {key: self._stack(key, space.dtype) for key, space in self._observed.items() if space.shape is not None}
 
     def info(self) -> Arrays:
         return {key: self._stack(key, dtype) for key, dtype in self._dtypes.items()}

@@ -17,9 +17,7 @@ class SingleEnv(gym.Env):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 
-    def __init__(
-        self, env_id: str, render_mode: str | None = None, resolution: int = 224, **arguments: Any
-    ) -> None:
+    def __init__(self, env_id: str, render_mode: str | None = None, resolution: int = 224, **arguments: Any) -> None:
         self.batch = make_batch(env_id, **arguments)
         self.action_space = self.batch.single_action_space
         self.observation_space = self.batch.single_observation_space
@@ -41,9 +39,7 @@ class SingleEnv(gym.Env):
 
     def _report(self, success: np.ndarray | None) -> tuple[Any, dict]:
         observation = {key: values[0].copy() for key, values in self.batch.observation().items()}
-        info = {
-            key: values[0].copy() for key, values in (self.batch.info() | labels(self.batch.factors)).items()
-        }
+        info = {key: values[0].copy() for key, values in (self.batch.info() | labels(self.batch.factors)).items()}
         if success is not None:
             info["success"] = bool(success[0])
         return nest(observation, self.observation_space), info

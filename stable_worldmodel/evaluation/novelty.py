@@ -7,7 +7,7 @@ import numpy as np
 
 from stable_worldmodel import spaces
 from stable_worldmodel.evaluation.suite import Scenario
-from stable_worldmodel.variation import Factors
+from stable_worldmodel.variation import Factors, depth_in
 
 
 def distances(space: spaces.Dict, seen: Mapping[str, Any] | None, factors: Factors) -> dict[str, float]:
@@ -29,6 +29,10 @@ def distances(space: spaces.Dict, seen: Mapping[str, Any] | None, factors: Facto
             outside.append(excess.reshape(len(values), -1).max(1))
         if (furthest := np.min(outside, axis=0).max()) > 0:
             found[key] = float(furthest)
+    for hole in (seen or {}).get("excluded", ()):
+        for key in hole if (depth := depth_in(hole, factors).max()) >= 0 else ():
+            width = np.subtract(*space.leaves[key].range[::-1], dtype=float).max() or 1
+            found[key] = max(found.get(key, 0.0), float(depth / width))
     return found
 
 

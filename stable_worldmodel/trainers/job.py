@@ -82,7 +82,7 @@ class Job:
 
         plan = {**kind.plan, **(recipe.plan if default else {})}
         if "temporal" not in model.heads:
-            plan.pop("cost", None)
+            plan = dict(kind.plan) if plan.get("cost") == "temporal" else plan
         split = source.record()
         model.record |= {
             "plan": plan,

@@ -10,7 +10,7 @@ import numpy as np
 
 from stable_worldmodel.models import Spec
 from stable_worldmodel.trainers.source import Source
-from stable_worldmodel.variation import Factors, Variation, take
+from stable_worldmodel.variation import Constraint, Factors, Variation, depth_in, take
 
 DEFAULT_LOOK_SHARE = 0.1
 
@@ -27,6 +27,11 @@ class Looks:
             if (leaves[key].kind == "appearance" if key in leaves else "color" in key)
             if len(boxes) > 1 or boxes[0][0] != boxes[0][1]
         }
+        runs = [run.get("variation", {}) for run in source.train.provenance.get("runs", [])] or [{}]
+        self.pinned = {k: v for k, v in runs[0].get("pinned", {}).items() if self.coverage.get(k) == [[v, v]]}
+        self.holes = [
+            hole for hole in runs[0].get("excluded", []) if all(hole in run.get("excluded", []) for run in runs)
+        ]
         self.mode = "recorded"
         if restyle and spec.image and not source.redraws(spec):
             self.mode = "augmented"
@@ -40,13 +45,11 @@ class Looks:
         if self.mode == "restyled":
             factors |= {key: [*factors[key], [value.tolist()] * 2] for key, value in self._default_look().items()}
         restyled = list(self.boxes) if self.mode == "restyled" else []
-        runs = self.source.train.provenance.get("runs", [])
-        pinned = runs[0].get("variation", {}).get("pinned", {}) if runs else {}
-        pinned = {key: value for key, value in pinned.items() if factors.get(key) == [[value, value]]}
         return {
             "looks": self.mode,
             "restyled": restyled,
-            "pinned": pinned,
+            "pinned": self.pinned,
+            "excluded": self.holes,
             "factors": factors,
             "shifts": self.source.world.get("shifts", []),
         }
@@ -84,7 +87,12 @@ class Looks:
         ranges = {key: boxes[choice % len(boxes)] for key, boxes in self.boxes.items()}
         pins = {key: low for key, (low, high) in ranges.items() if low == high}
         options = {"variation_ranges": ranges, "variation_values": pins}
-        factors = Variation(self.source.env.variation_space, options, always=()).redraw(stored, seeds)
+        variation = Variation(self.source.env.variation_space, options, always=())
+        variation.constraints += [
+            Constraint(tuple(hole), lambda f, hole=hole: depth_in(hole, f) < 0, "it was split off")  # type: ignore[misc]
+            for hole in self.holes
+        ]
+        factors = variation.redraw(stored, seeds)
         for key, value in self._default_look().items():
             factors[key][untouched] = value
         return self._render(part, rows, factors)

@@ -19,7 +19,8 @@ RECIPES = {
     "swm/TwoRoom-v1": Recipe(
         parts={"encoder_steps": 600, "dynamics_steps": 2000, "width": 96, "depth": 2},
         heads=("temporal", "decoder"),
-        plan={"cost": "temporal", "num_samples": 32, "n_steps": 3, "topk": 4, "var_scale": 1.0},
+        # The temporal cost already knows the way round; longer plans only find the model's errors at the wall.
+        plan={"cost": "temporal", "horizon": 2, "reduce": "mean", "num_samples": 32, "n_steps": 3, "topk": 4},
     ),
     "swm/PushT-v1": Recipe(
         episodes=16_000,

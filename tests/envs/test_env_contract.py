@@ -103,9 +103,7 @@ def test_each_curated_factor_takes_effect(env, env_id):
         states, factors = plain[name]
         ends = {key: np.array(leaf.range)}
         if leaf.kind == "appearance":
-            return (
-                env.render(states[-1], factors | ends, shape) != env.render(states[-1], factors, shape)
-            ).any()
+            return (env.render(states[-1], factors | ends, shape) != env.render(states[-1], factors, shape)).any()
         if leaf.kind == "physics":
             return (run(env, seeds[rows], options, moves[:steps, rows], ends) != states).any()
         changed = run(env, seeds[rows], options | {"variation": [key]}, moves[:steps, rows])
@@ -122,9 +120,7 @@ def test_held_out_values_simulate_stably(env):
     """Up to half a range's width beyond it, all at once."""
     space = env.variation_space
     ranges = {}
-    for key in (
-        space.select("physics") if any(leaf.kind == "physics" for leaf in space.leaves.values()) else ()
-    ):
+    for key in space.select("physics") if any(leaf.kind == "physics" for leaf in space.leaves.values()) else ():
         (low, high), limits = space[key].range, space[key].limits
         ranges[key] = [
             np.maximum(1.5 * low - high / 2, limits[0]),

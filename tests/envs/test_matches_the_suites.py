@@ -52,9 +52,7 @@ def test_gymnasium_arguments_are_honoured():
     compare("Hopper-v5", lambda: gym.make("Hopper-v5", **arguments), arguments=arguments)
 
 
-@pytest.mark.parametrize(
-    ("env_id", "task"), [("swm/OGBCube-v0", "cube-single-v0"), ("swm/OGBScene-v0", "scene-v0")]
-)
+@pytest.mark.parametrize(("env_id", "task"), [("swm/OGBCube-v0", "cube-single-v0"), ("swm/OGBScene-v0", "scene-v0")])
 def test_ogbench_episodes_are_equal(env_id, task):
     with quiet():
         compare(env_id, lambda: gym.make(f"ogbench:{task}", mode="data_collection"), steps=8)
@@ -91,9 +89,7 @@ def test_dm_control_episodes_are_equal(env_id, domain, task):
 def test_classic_control_steps_are_equal(name):
     ours, theirs = gym.make(f"swm/{name.replace('-', 'Control-')}"), gym.make(name).unwrapped
     ours.action_space.seed(0)
-    reach = {"CartPole": (2.5, 2, 0.25, 2), "Pendulum": (3, 8), "Acrobot": (3, 3, 5, 9)}.get(
-        name[:-3], (0.9, 0.07)
-    )
+    reach = {"CartPole": (2.5, 2, 0.25, 2), "Pendulum": (3, 8), "Acrobot": (3, 3, 5, 9)}.get(name[:-3], (0.9, 0.07))
     ends = []
     for state in np.random.default_rng(0).uniform(-1, 1, (100, len(reach))) * reach:
         state[0] -= 0.3 * name.startswith("Mountain")

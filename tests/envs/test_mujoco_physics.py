@@ -58,9 +58,7 @@ def test_pins_after_100_random_resets_equal_a_freshly_compiled_model(write_cart,
 
 @pytest.mark.parametrize("env_id", ["Hopper-v5", "swm/Reacher-v1"])
 def test_every_derived_physics_factor_changes_the_trajectory(env_id):
-    arguments = (
-        {"terminate_when_unhealthy": False} if env_id == "Hopper-v5" else {"terminate_on_success": False}
-    )
+    arguments = {"terminate_when_unhealthy": False} if env_id == "Hopper-v5" else {"terminate_on_success": False}
     leaves = envs.make_batch(env_id).variation_space.leaves
     keys = [key for key, leaf in leaves.items() if leaf.kind in ("physics", "geometry")]
     world = swm.World(env_id, len(keys) + 1, image_shape=None, max_episode_steps=400, **arguments)
@@ -222,14 +220,10 @@ def test_reacher_is_solvable_and_judged_by_what_an_image_shows():
 def test_settings_rebuild_an_mjcf_env_from_another_folder(write_cart, monkeypatch):
     monkeypatch.chdir(write_cart().parent)
     world = swm.World("cart.xml", image_shape=None, frame_skip=2, parts={"mast": "pole"})
-    assert {"mast.color", "mast.mass", "agent.color", "floor.friction"} <= set(
-        world.envs.variation_space.leaves
-    )
+    assert {"mast.color", "mast.mass", "agent.color", "floor.friction"} <= set(world.envs.variation_space.leaves)
     monkeypatch.chdir("..")
     again = swm.World(**json.loads(json.dumps(world.settings())))
-    np.testing.assert_array_equal(
-        states(again, {"variation": ["all"]}), states(world, {"variation": ["all"]})
-    )
+    np.testing.assert_array_equal(states(again, {"variation": ["all"]}), states(world, {"variation": ["all"]}))
 
 
 @pytest.mark.parametrize(

@@ -110,9 +110,7 @@ def test_threads_change_no_byte_and_the_file_replays(tmp_path):
         for name in one:
             np.testing.assert_array_equal(one[name][:], three[name][:])
         factors = {key: one[f"variation.{key}"][:] for key in world.envs.variation_space.leaves}
-        np.testing.assert_array_equal(
-            world.envs.render(one["sim_state"][:], factors, SHAPE), one["pixels"][:]
-        )
+        np.testing.assert_array_equal(world.envs.render(one["sim_state"][:], factors, SHAPE), one["pixels"][:])
         assert "mujoco-warp" in str(dict(one.attrs))
 
 

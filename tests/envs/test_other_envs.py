@@ -51,9 +51,7 @@ gym.register("test/Lamp-v0", Lamp)
 )
 def test_any_env_collects_under_shifts_whatever_the_batch(tmp_path, env_id, arguments, column):
     def collect(name, num_envs, shifts):
-        swm.World(env_id, num_envs, max_episode_steps=6, shifts=shifts, **arguments).collect(
-            tmp_path / name, 5
-        )
+        swm.World(env_id, num_envs, max_episode_steps=6, shifts=shifts, **arguments).collect(tmp_path / name, 5)
         with h5py.File(tmp_path / name) as file:
             return file[column][:], file["action"][:]
 

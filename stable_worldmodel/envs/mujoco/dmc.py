@@ -46,13 +46,9 @@ _DOMAINS = {
 class DMControl(Hosted):
     """The observation is the task's entries end to end, and a step's reward the sum over its repeats."""
 
-    def __init__(
-        self, domain: str, action_repeat: int = 2, camera: Any = None, renderer: str = "warp"
-    ) -> None:
+    def __init__(self, domain: str, action_repeat: int = 2, camera: Any = None, renderer: str = "warp") -> None:
         self._repeat = checks.whole("action_repeat", action_repeat, 1, 1000)
-        task, self.unobserved, moved, self.without, usual = _DOMAINS[
-            checks.choose("domain", domain, _DOMAINS)
-        ]
+        task, self.unobserved, moved, self.without, usual = _DOMAINS[checks.choose("domain", domain, _DOMAINS)]
         with quiet():
             suite = checks.require("dm_control.suite", "dmc")
             self._unstable = suite.control.PhysicsError
@@ -69,12 +65,8 @@ class DMControl(Hosted):
         kept, parts = [], {"background": "background"} if domain == "manipulator" else {}
         if moved:
             kind, parts["target"], fields = moved
-            kept = [
-                Kept(model, f"{kind}_{field}", getattr(model, kind)(parts["target"]).id) for field in fields
-            ]
-        self.host(
-            spec, model, env.physics.data.ptr, self._substeps * self._repeat, camera, renderer, parts, kept
-        )
+            kept = [Kept(model, f"{kind}_{field}", getattr(model, kind)(parts["target"]).id) for field in fields]
+        self.host(spec, model, env.physics.data.ptr, self._substeps * self._repeat, camera, renderer, parts, kept)
         self.single_action_space = gym.spaces.Box(*np.array([bounds.minimum, bounds.maximum], np.float32))
 
     def begin(self, seed: int) -> np.ndarray:

@@ -82,9 +82,7 @@ def physics_factors(
             add("body_pos_xyz", [i], name, f"body.{word(name)}.pos", leaf)
 
     floor = floor_of(model)
-    refittable = {
-        i for i in range(model.nbody) if not model.body_weldid[i] or _inertia_is_from_geoms(model, i)
-    }
+    refittable = {i for i in range(model.nbody) if not model.body_weldid[i] or _inertia_is_from_geoms(model, i)}
     for i in range(model.ngeom):
         geom = model.geom(i)
         name = geom.name or model.body(geom.bodyid[0]).name or f"geom{i}"
@@ -157,9 +155,7 @@ def _wind(axis: int) -> Effect:
 
 def _friction_partners(model: mujoco.MjModel, geom: int) -> np.ndarray:
     """The geoms with which `geom` can make a contact that has friction."""
-    if model.opt.disableflags & (
-        mujoco.mjtDisableBit.mjDSBL_CONTACT | mujoco.mjtDisableBit.mjDSBL_CONSTRAINT
-    ):
+    if model.opt.disableflags & (mujoco.mjtDisableBit.mjDSBL_CONTACT | mujoco.mjtDisableBit.mjDSBL_CONSTRAINT):
         return np.zeros(0, int)
     kinds, affinities, welds = (
         model.geom_contype,

@@ -101,9 +101,7 @@ class MujocoEnv(Simulator):
         bounds = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, (-1, 1))
         self.single_action_space = gym.spaces.Box(*bounds.T.astype(np.float32))
         observed = self.observe(self.rest(1), self.variation_space.defaults(1))["observation"]
-        self.single_observation_space = gym.spaces.Box(
-            -np.inf, np.inf, observed.shape[1:], observed.dtype.type
-        )
+        self.single_observation_space = gym.spaces.Box(-np.inf, np.inf, observed.shape[1:], observed.dtype.type)
 
     def setup(
         self,
@@ -185,9 +183,7 @@ class MujocoEnv(Simulator):
         simple = model.jnt_type >= int(mjtJoint.mjJNT_SLIDE)
         bounds = np.where(model.jnt_limited[:, None], model.jnt_range, (-np.inf, np.inf))[simple].T
         columns = model.jnt_qposadr[simple]
-        qpos[:, columns] = (qpos[:, columns] + rng.uniform(-self._noise, self._noise, columns.shape)).clip(
-            *bounds
-        )
+        qpos[:, columns] = (qpos[:, columns] + rng.uniform(-self._noise, self._noise, columns.shape)).clip(*bounds)
         return state
 
     def complete(self, given: np.ndarray, factors: Factors, seeds: np.ndarray) -> np.ndarray:
@@ -221,9 +217,7 @@ class MujocoEnv(Simulator):
             self._batch = factors, os.getpid(), batch
         return self._batch[2]
 
-    def advance(
-        self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray
-    ) -> np.ndarray:
+    def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
         batch, after = self._simulations(factors), state.copy()
         live = {name: batch.bind(name) for name in self._in_data}
         for name, values in live.items():
@@ -281,11 +275,7 @@ class MujocoEnv(Simulator):
 
     def _draw(self, state: np.ndarray, factors: Factors, shape: tuple[int, int]) -> np.ndarray:
         space, stage = self.variation_space, self._stage
-        pose = {
-            name: state[:, at]
-            for name, at in self.layout.items()
-            if name in ("qpos", "mocap_pos", "mocap_quat")
-        }
+        pose = {name: state[:, at] for name, at in self.layout.items() if name in ("qpos", "mocap_pos", "mocap_quat")}
         edits = self.staged(state, space.apply(Fields(self.model, len(state)), factors, ["geometry"]))
         fields = space.apply(stage.poses(pose, edits), factors, ["appearance"])
         fields["light_xdir"][:, stage.headlight] = -fields["cam_xmat"][:, stage.camera, 2::3]

@@ -34,21 +34,15 @@ _SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
-def _open(
-    owner: MujocoEnv, task: str, camera: Any, arguments: dict[str, Any]
-) -> tuple[Any, mujoco.MjSpec, Any]:
+def _open(owner: MujocoEnv, task: str, camera: Any, arguments: dict[str, Any]) -> tuple[Any, mujoco.MjSpec, Any]:
     """Gymnasium's env, its model's source and the camera; gives `owner` the task's settings and spaces."""
-    if ours := sorted(
-        arguments.keys() & {"camera_id", "camera_name", "default_camera_config", "width", "height"}
-    ):
+    if ours := sorted(arguments.keys() & {"camera_id", "camera_name", "default_camera_config", "width", "height"}):
         raise ValueError(f"Use `camera` and `image_shape` in place of {ours}.")
     checks.whole("frame_skip", arguments.get("frame_skip", 1), 1)
     for name, value in arguments.items():  # Gymnasium would fail on these only at the first step
         if name.endswith(("_weight", "_reward", "_scale")):
             checks.number(name, value)
-        elif name.endswith("_range") and (
-            np.shape(value) != (2,) or np.asarray(value).dtype.kind not in "fi"
-        ):
+        elif name.endswith("_range") and (np.shape(value) != (2,) or np.asarray(value).dtype.kind not in "fi"):
             raise ValueError(f"{name} must be (low, high), not {value!r}.")
     with quiet():
         try:
@@ -85,9 +79,7 @@ class Runner(MujocoEnv):
         for row, seed in zip(state, seeds, strict=True):
             rng = np.random.default_rng(seed)
             row[:nq] += rng.uniform(-noise, noise, nq)
-            row[nq : nq + nv] = (
-                noise * rng.standard_normal(nv) if self._gaussian else rng.uniform(-noise, noise, nv)
-            )
+            row[nq : nq + nv] = noise * rng.standard_normal(nv) if self._gaussian else rng.uniform(-noise, noise, nv)
         return state
 
     def observe(self, state: np.ndarray, factors: Factors) -> Arrays:

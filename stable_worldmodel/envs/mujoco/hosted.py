@@ -82,13 +82,9 @@ class Hosted(MujocoEnv):
         sizes = {name: item.read().size for name, item in self._kept.items()}
         for name, size in (sizes | self._observed | {"outcome": 3}).items():
             self.reserve(name, size)
-        boxes = {
-            key: gym.spaces.Box(-np.inf, np.inf, (size,), np.float64) for key, size in self._observed.items()
-        }
+        boxes = {key: gym.spaces.Box(-np.inf, np.inf, (size,), np.float64) for key, size in self._observed.items()}
         nested = isinstance(observation, Mapping)
-        self.single_observation_space = (
-            gym.spaces.Dict(list(boxes.items())) if nested else boxes["observation"]
-        )
+        self.single_observation_space = gym.spaces.Dict(list(boxes.items())) if nested else boxes["observation"]
 
     def _prepare(self, factors: Factors, row: int) -> None:
         if self._tuned[0] is not factors:
@@ -140,9 +136,7 @@ class Hosted(MujocoEnv):
             self._save(state, self.look())
         return states
 
-    def advance(
-        self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray
-    ) -> np.ndarray:
+    def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
         after = state.copy()
         for row in np.flatnonzero(active).tolist():
             self._prepare(factors, row)

@@ -35,9 +35,7 @@ class Cube(Hosted):
             files = checks.require("ogbench.manipspace.mjcf_utils", "ogbench")
             env: Any = make_single(self.task, mode="data_collection", visualize_info=False).unwrapped
             env.reset(seed=0)  # which builds the model
-            spec = mujoco.MjSpec.from_string(
-                files.to_string(env.mjcf_model), assets=files.get_assets(env.mjcf_model)
-            )
+            spec = mujoco.MjSpec.from_string(files.to_string(env.mjcf_model), assets=files.get_assets(env.mjcf_model))
             self._env, self.single_action_space = env, env.action_space
         kept = [Kept(env.data, name, env._pinch_site_id) for name in ("site_xpos", "site_xmat")]
         self.host(

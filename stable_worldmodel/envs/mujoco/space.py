@@ -62,9 +62,7 @@ def multiply(names: Iterable[str], *index: Any, nominal: float = 1.0) -> Effect:
     return apply
 
 
-def number(
-    default: Any, spread: Any, limits: tuple[Any, Any], apply: Effect, kind: str = "physics"
-) -> spaces.Box:
+def number(default: Any, spread: Any, limits: tuple[Any, Any], apply: Effect, kind: str = "physics") -> spaces.Box:
     """A factor that trains within `spread` of its default."""
     low, high = np.maximum(np.subtract(default, spread), limits[0]), np.add(default, spread)
     return spaces.Box(low, high, None, default, np.float64, limits=limits, kind=kind, apply=apply)
@@ -82,8 +80,7 @@ class ModelSpace(spaces.Dict):
         super().__init__(leaves, **more)
         self._effects = {key: leaf for key, leaf in leaves.items() if leaf.apply}
         self._parameters = {
-            param: [entity for entity in entities if entity[2] in leaves]
-            for param, entities in parameters.items()
+            param: [entity for entity in entities if entity[2] in leaves] for param, entities in parameters.items()
         }
 
     def apply(self, fields: Fields, factors: Factors, kinds: Container[str]) -> Fields:

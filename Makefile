@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+EXTRAS := dev,robotics,dmc,ogbench,dino,minari,dask
+
+.PHONY: demo test install bench
+
+demo: .venv/.base
+	$(BIN)/swm run --out runs/demo
+
+test: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+install: .venv/.all
+
+# PEER is an interpreter that has the peer; see docs/performance.md.
+bench: install
+	for name in collect load mujoco_speed shifts lewm; do \
+		$(BIN)/python benchmarks/$$name.py $(if $(PEER),--peer "$(PEER)") || exit 1; \
+	done
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv; the first time, this takes a few minutes."
+	$(PIP) --editable .
+	@touch $@
+
+.venv/.all: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing every extra into .venv; the first time, this takes a few minutes."
+	$(PIP) --editable ".[$(EXTRAS)]"
+	@touch $@ .venv/.base

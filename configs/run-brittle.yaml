@@ -1,0 +1,3 @@
+# swm run --config configs/run-brittle.yaml: the demo with restyling off
+out: runs/brittle
+restyle: false
