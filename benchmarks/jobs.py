@@ -48,9 +48,21 @@ def load(path: str, batches: int, plain: bool = False, **more: Any) -> dict[str,
     }
 
 
+def step(path: str, env: str, side: int, steps: int = 1000) -> dict[str, float]:
+    """Seconds per step of one env with pixels."""
+    world = swm.World(env, num_envs=1, image_shape=(side, side), max_episode_steps=10**6)
+    world.reset(seed=0)
+    advance, action = getattr(world, "step", world.envs.step), 0 * world.envs.action_space.sample()
+    advance(action)
+    with timed() as seconds:
+        for _ in range(steps):
+            advance(action)
+    return {clock: spent / steps for clock, spent in seconds.items()}
+
+
 if __name__ == "__main__":
     folder, results = Path(sys.argv[1]), []
     for job in json.loads(sys.argv[2]):
-        function = {"collect": collect, "load": load}[job.pop("job")]
+        function = {"collect": collect, "load": load, "step": step}[job.pop("job")]
         results.append(function(str(folder / job.pop("name")), **job))
     print(json.dumps(results))

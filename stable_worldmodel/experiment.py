@@ -62,6 +62,8 @@ def run(
     }
     # Whatever can be found wrong is found before minutes go into data and training.
     full_arguments(model_class(more["train"].get("model", model)), more["train"].get("model_args"))
+    if more["train"].keys() & {"devices", "nodes", "stop_after"}:
+        raise ValueError("`run` trains in one process, to the end; for several, or a pause, use `train` itself.")
     if test_episodes is not None:
         checks.whole("test_episodes", test_episodes, 2)
     if steps is not None:

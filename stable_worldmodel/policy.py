@@ -1,13 +1,13 @@
 """Policies: from a batch of infos to a batch of actions."""
 
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from stable_worldmodel import checks
+from stable_worldmodel.lazy import exports
 from stable_worldmodel.streams import Streams
 
 Info = Mapping[str, np.ndarray]
@@ -106,8 +106,5 @@ def as_policy(policy: BasePolicy | Callable[[Info], np.ndarray]) -> BasePolicy:
     return _Adapter(policy)
 
 
-def __getattr__(name: str) -> Any:
-    """The planning policy is reachable from here too, without this module loading torch."""
-    if name in ("WorldModelPolicy", "PlanConfig"):
-        return getattr(import_module("stable_worldmodel.planning"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# The planning policy is reachable from here too, without this module loading torch.
+__getattr__, _ = exports("stable_worldmodel", {"planning": ["WorldModelPolicy", "PlanConfig"]})

@@ -1,7 +1,8 @@
 """Datasets: load, write, import, edit and inspect them."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from stable_worldmodel.lazy import exports
 
 if TYPE_CHECKING:
     from stable_worldmodel.data.dataset import HDF5Dataset as HDF5Dataset
@@ -19,30 +20,14 @@ if TYPE_CHECKING:
     from stable_worldmodel.data.redrawing import shift_dataset as shift_dataset
     from stable_worldmodel.data.statistics import column_statistics as column_statistics
 
-# Loaded on first use, so that collecting costs no torch.
-_HOMES = {
-    "HDF5Dataset": "dataset",
-    "load_dataset": "dataset",
-    "delete_episodes": "editing",
-    "merge_datasets": "editing",
-    "select_episodes": "editing",
-    "split_dataset": "editing",
-    "HDF5Writer": "importing",
-    "import_dataset": "importing",
-    "write_dataset": "importing",
-    "inspect_dataset": "inspection",
-    "preview_dataset": "inspection",
-    "rerender_dataset": "redrawing",
-    "shift_dataset": "redrawing",
-    "column_statistics": "statistics",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return list(_HOMES)
+__getattr__, __dir__ = exports(
+    __name__,
+    {
+        "dataset": ["HDF5Dataset", "load_dataset"],
+        "editing": ["delete_episodes", "merge_datasets", "select_episodes", "split_dataset"],
+        "importing": ["HDF5Writer", "import_dataset", "write_dataset"],
+        "inspection": ["inspect_dataset", "preview_dataset"],
+        "redrawing": ["rerender_dataset", "shift_dataset"],
+        "statistics": ["column_statistics"],
+    },
+)

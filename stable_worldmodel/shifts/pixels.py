@@ -1,14 +1,11 @@
 """Shifts of images, (height, width, channels). Levels are on a scale of 0 to 255, lengths in pixels."""
 
 import math
-import os
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numba import njit
-from PIL import Image, ImageOps
 
 from stable_worldmodel.shifts.base import Perturbation, Shift, within
 from stable_worldmodel.spaces import RGBBox
@@ -28,14 +25,14 @@ class ImageShift(Shift):
             object.__setattr__(self, "color", _COLOR.convert(color, f"color of the {self.mode} shift"))
 
 
-def _levels(space: Any, rgb: Any) -> np.ndarray:
+def levels(space: Any, rgb: Any) -> np.ndarray:
     """Colours, channels last, in the units and channels of an image space."""
     rgb = np.asarray(rgb, np.float32)
     values = rgb if space.shape[2] == 3 else (rgb * _LUMA).sum(-1, keepdims=True)
-    return (float(space.low.min()) + _unit(space) * values).astype(np.float32)
+    return (float(space.low.min()) + level_size(space) * values).astype(np.float32)
 
 
-def _unit(space: Any) -> float:
+def level_size(space: Any) -> float:
     return (float(space.high.max()) - float(space.low.min())) / 255
 
 
@@ -91,7 +88,7 @@ class Occlusion(ImageShift):
     speed: float = within(0.0, 0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
-        sides, fill = np.array(space.shape[:2]), _levels(space, self.color)
+        sides, fill = np.array(space.shape[:2]), levels(space, self.color)
         place, heading = rng.uniform(shape=(self.count, 2)), rng.uniform(0.0, 2 * np.pi, (self.count,))
         velocity = self.speed * np.stack([np.sin(heading), np.cos(heading)], axis=-1)
 
@@ -165,11 +162,11 @@ class ColorMix(ImageShift):
 
 
 @njit(cache=True, nogil=True)
-def _mix(levels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    result = np.empty_like(levels)
+def _mix(flat: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    result = np.empty_like(flat)
     (a, b, c), (d, e, f), (g, h, k) = matrix
-    for i in range(len(levels) // 3):
-        red, green, blue = levels[3 * i], levels[3 * i + 1], levels[3 * i + 2]
+    for i in range(len(flat) // 3):
+        red, green, blue = flat[3 * i], flat[3 * i + 1], flat[3 * i + 2]
         result[3 * i] = a * red + b * green + c * blue
         result[3 * i + 1] = d * red + e * green + f * blue
         result[3 * i + 2] = g * red + h * green + k * blue
@@ -276,7 +273,7 @@ class SaltPepper(ImageShift):
     rate: float = within(0.05, 0, 1)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
-        extremes = _levels(space, [[0] * 3, [255] * 3])
+        extremes = levels(space, [[0] * 3, [255] * 3])
 
         def speckle(value: np.ndarray, strength: float) -> np.ndarray:
             draw, rate, result = (
@@ -289,76 +286,3 @@ class SaltPepper(ImageShift):
             return result
 
         return speckle
-
-
-@dataclass(frozen=True)
-class Background(ImageShift):
-    """Replaces a flat background with a `texture` drawn per episode, or with the picture in the file `image`.
-
-    The background is what lies within `tolerance` of `color`; by default that is the median colour of the
-    episode's first frame. `scale` is the size of the texture's features.
-    """
-
-    mode = "background"
-    texture: str = "clouds"
-    image: str | None = None
-    color: Any = None
-    tolerance: float = within(24.0, 1)
-    scale: float = within(8.0, 1)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.choose("texture", ("clouds", "checker", "stripes"))
-        if self.image is not None:
-            self._picture  # noqa: B018 (a bad file is reported now)
-
-    @cached_property
-    def _picture(self) -> Image.Image:
-        try:
-            with Image.open(os.path.expanduser(self.image or "")) as picture:
-                return ImageOps.exif_transpose(picture).convert("RGB")
-        except (OSError, TypeError, Image.DecompressionBombError) as error:
-            raise ValueError(f"Cannot read the background image {self.image!r}: {error}") from None
-
-    def _backdrops(self, height: int, width: int, rng: Streams) -> np.ndarray:
-        if self.image is not None:
-            return np.repeat(np.asarray(ImageOps.fit(self._picture, (width, height)))[None], len(rng), axis=0)
-        if self.texture == "clouds":
-            cells = (math.ceil(height / self.scale), math.ceil(width / self.scale), 3)
-            grids = rng.integers(0, 255, cells).astype(np.uint8)
-            return np.array([Image.fromarray(grid).resize((width, height)) for grid in grids])
-        colors, angles = rng.integers(0, 255, (2, 3)).astype(np.uint8), rng.uniform(0.0, np.pi, (1, 1))
-        y, x = np.ogrid[:height, :width]
-        bands = np.floor((x * np.cos(angles) + y * np.sin(angles)) / self.scale).astype(int)
-        if self.texture == "checker":
-            bands += np.floor((y * np.cos(angles) - x * np.sin(angles)) / self.scale).astype(int)
-        return np.array([pair.take(band & 1, axis=0) for pair, band in zip(colors, bands, strict=True)])
-
-    def start(self, space: Any, rng: Streams) -> Perturbation:
-        backdrops = _levels(space, self._backdrops(*space.shape[:2], rng))  # type: ignore[call-arg]
-        keys = None if self.color is None else np.tile(_levels(space, self.color), (len(rng), 1))
-
-        def replace(value: np.ndarray, strength: float) -> np.ndarray:
-            nonlocal keys
-            if keys is None:
-                keys = np.median(value[:, ::2, ::2], axis=(1, 2)).astype(np.float32)
-            return _key(value, backdrops, keys, self.tolerance * _unit(space), strength)
-
-        return replace
-
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def _key(images: np.ndarray, backdrops: np.ndarray, keys: np.ndarray, tolerance: float, strength: float) -> np.ndarray:
-    result = np.empty_like(images)
-    channels, slope = images.shape[3], np.float32(2 / tolerance)
-    for n in range(len(images)):
-        image, backdrop, target = images[n].ravel(), backdrops[n].ravel(), result[n].ravel()
-        for pixel in range(len(image) // channels):
-            at, distance = np.uint64(pixel * channels), np.float32(0)
-            for c in range(np.uint64(channels)):
-                distance = max(distance, abs(image[at + c] - keys[n, c]))
-            # Full within half the tolerance, then fading, so that soft edges stay soft.
-            share = np.float32(strength) * min(max(np.float32(2) - distance * slope, np.float32(0)), np.float32(1))
-            for c in range(np.uint64(channels)):
-                target[at + c] = image[at + c] + share * (backdrop[at + c] - image[at + c])
-    return result

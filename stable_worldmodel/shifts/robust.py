@@ -32,11 +32,12 @@ class _SingleHost:
         self._find("set_factors", lambda changes: None)(changes)
 
 
-class RobustEnv(gym.Wrapper):
+class RobustEnv(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """An env under shifts. Its info gains `clean_observation` and, after a step, `executed_action`."""
 
     def __init__(self, env: gym.Env, shifts: Any, seed: int | None = None) -> None:
         specs = as_specs(shifts)
+        gym.utils.RecordConstructorArgs.__init__(self, shifts=specs, seed=seed, _disable_deepcopy=True)
         dynamics = any(spec.target == "dynamics" for spec in specs)
         super().__init__(envs.with_factors(env) if dynamics else env)
         host: Any = _SingleHost(self.env) if dynamics else None

@@ -145,7 +145,9 @@ class Job:
 
     def _claim_folder(self) -> bool:
         """Whether the folder holds this very model, finished. Another run's files are an error."""
-        if self.given.overwrite and self.leader:
+        if not self.leader:
+            return (self.out / "config.json").exists() and not self.given.overwrite
+        if self.given.overwrite:
             if (self.unfinished / "settings.json").exists():
                 shutil.rmtree(self.unfinished)
             for name in _OWN_FILES:

@@ -1,0 +1,66 @@
+"""The manual's examples run, its commands and configs parse, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from stable_worldmodel.cli import _function
+from stable_worldmodel.cli.arguments import parse
+from stable_worldmodel.evaluation import Suite, TestSet
+from stable_worldmodel.files import parse_yaml, read_yaml
+from stable_worldmodel.models import Spec
+from stable_worldmodel.models.folder import full_arguments, model_class
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("models/*/README.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+@pytest.mark.parametrize("name", ["../README", "world", "shifts", "training", "planning", "evaluation"])
+def test_python_examples_run(name, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "models", tmp_path / "models")
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(blocks(ROOT / "docs" / f"{name}.md", "python"))
+    assert code
+    exec(compile(code, name, "exec"), {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.name}")
+def test_commands_parse_and_links_resolve(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    for line in re.findall(r"^swm (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
+        name, *words = shlex.split(line, comments=True)
+        assert parse(name, _function(name), words) is not None
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def test_suites_can_be_drawn():
+    (documented,) = blocks(ROOT / "docs" / "evaluation.md", "yaml")
+    for source in (parse_yaml(documented, "the page"), *ROOT.glob("configs/suites/*.yaml")):
+        assert len(TestSet.draw(Suite.load(source).resized(2, None)).suite.scenarios) > 1
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/models/*.yaml")), ids=lambda path: path.stem)
+def test_model_configs_build(path):
+    if "dinowm" in path.name:
+        pytest.importorskip("transformers")
+    parse("train", _function("train"), ["--config", str(path), "data", "out"])
+    config = read_yaml(path)
+    kind = model_class(config["model"])
+    image = {} if "observations" in config else {"image": "pixels", "image_shape": (224, 224, 3)}
+    spec = Spec(**image, vectors={} if image else {"x": 3}, action_size=2, frameskip=5, has_reward=True)
+    assert kind(spec, **full_arguments(kind, config.get("model_args"))).stages()
+
+
+@pytest.mark.parametrize("name", ["train", "evaluate", "run-brittle"])
+def test_command_configs_parse(name):
+    command = name.partition("-")[0]
+    assert "out" in parse(command, _function(command), ["--config", str(ROOT / "configs" / f"{name}.yaml")])
