@@ -73,6 +73,11 @@ def whole(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
     return result
 
 
+def flag(name: str, value: Any) -> bool:
+    yes, no = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+    return choose(f"value of {name}", str(value), yes + no) in yes
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import a module that comes with an optional extra."""
     try:
@@ -95,6 +100,8 @@ def call(what: str, function: Callable[..., T], arguments: object) -> T:
         names += [name for name in arguments if name not in names]
     given = entries(what, arguments, names)
     for p in declared:
+        if p.annotation is bool and p.name in given:
+            given[p.name] = flag(p.name, given[p.name])
         if p.default is p.empty and p.name in names and p.name not in given:
             raise ValueError(f"The {what} {p.name!r} is required.")
     return function(**given)

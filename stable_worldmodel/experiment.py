@@ -37,7 +37,7 @@ def run(
         suite: as for `evaluate`. By default the env's standard suite.
         test_episodes: episodes per scenario.
         seed: of the data and the training.
-        device: `auto`, `cpu`, `cuda` or `mps`.
+        device: `auto`, `cpu` or `cuda`.
         collect: further arguments of `collect`.
         train: further arguments of `train`.
         evaluate: further arguments of `evaluate`.
@@ -45,6 +45,7 @@ def run(
         progress: show progress and print the table.
     """
     from stable_worldmodel import checks, evaluation, trainers, world
+    from stable_worldmodel.data import inspect_dataset
     from stable_worldmodel.evaluation.standard import color_factors
     from stable_worldmodel.evaluation.testsets import TestSet, load_suite
     from stable_worldmodel.models.folder import full_arguments, model_class
@@ -77,12 +78,22 @@ def run(
     recipe = recipe_for(probe.env_name)
 
     data, model_folder = folder / "data.h5", folder / "model"
-    collecting = {
+    collecting: dict[str, Any] = {
         "episodes": recipe.episodes if episodes is None else episodes,
         "variation": variation,
         "image_shape": image_shape,
     }
-    phases["collect"](**{"env": env, "out": data, **collecting, **shared} | more["collect"])
+    collecting = {"env": env, "out": data, **collecting, **shared} | more["collect"]
+    if data.exists() and model_folder.exists() and not collecting["overwrite"]:
+        # Collection would add episodes, and the model there would no longer match its data.
+        stored = inspect_dataset(data)
+        seeds = {run["seed"] for run in stored["provenance"].get("runs", [])}
+        if seeds != {collecting["seed"]} or stored["episodes"] != collecting["episodes"]:
+            raise ValueError(
+                f"{folder} holds a run on {stored['episodes']} episodes of seed {', '.join(map(str, seeds))}. "
+                "Choose another folder, or pass overwrite to replace it."
+            )
+    phases["collect"](**collecting)
     training = {"model": model, "restyle": restyle, "steps": steps, "device": device}
     phases["train"](**{"data": data, "out": model_folder, **training, **shared} | more["train"])
     testing = {"suite": suite, "episodes": test_episodes, "device": device, "progress": progress}

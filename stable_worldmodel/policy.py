@@ -1,6 +1,6 @@
 """Policies: from a batch of infos to a batch of actions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -21,11 +21,13 @@ class BasePolicy:
         looks_every: the policy reads pixels only at multiples of this many steps; between, they may be stale.
         portable: True promises that the policy takes any batch size, that a copy of it acts the same, and
             that an episode's actions depend on that episode alone. Collection then runs on all cores.
+        trained_on: the run seeds of its training episodes, on which `World.evaluate` will not score it.
     """
 
     reads_pixels = True
     looks_every = 1
     portable = False
+    trained_on: Sequence[int] = ()
 
     def set_env(self, env: Any) -> None:
         """Receives `world.envs`."""
@@ -89,6 +91,10 @@ class _Adapter(BasePolicy):
     def set_env(self, env: Any) -> None:
         if hasattr(self._inner, "set_env"):
             self._inner.set_env(env)
+
+    def reset(self, seeds: np.ndarray) -> None:
+        if reset := getattr(self._inner, "reset", None):
+            reset(*[seeds] * ("seeds" in checks.parameters(reset)))
 
     def get_action(self, info: Info) -> np.ndarray:
         return getattr(self._inner, "get_action", self._inner)(info)

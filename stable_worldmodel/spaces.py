@@ -39,6 +39,7 @@ class Factor:
 
     shape: Any
     dtype: Any
+    broadcasts = False  # whether one number may stand for all entries
 
     def _declare(
         self,
@@ -74,7 +75,8 @@ class Factor:
         wanted = f"{size} {'whole ' * self.whole}number{'s' * (size > 1)} within {show_range(self.limits)}"
         error = ValueError(f"{key} takes {wanted}, not {value!r}.")
         try:
-            given = np.asarray(value).astype(float, casting="same_kind").reshape(self.shape)
+            given = np.asarray(value).astype(float, casting="same_kind")
+            given = np.full(self.shape, given) if given.ndim == 0 and self.broadcasts else given.reshape(self.shape)
         except (TypeError, ValueError):
             raise error from None
         if not np.isfinite(given).all() or (self.whole and (given % 1).any()):
@@ -141,7 +143,10 @@ class RGBBox(Box):
                 value = np.broadcast_to(ImageColor.getrgb(text), self.shape)
             except ValueError:
                 raise ValueError(f"{key} takes a colour such as '#ff8800', not {value!r}.") from None
-        return super().convert(value, key)
+        color = super().convert(value, key)
+        if np.asarray(value).dtype.kind == "f" and color.max() == 1:
+            raise ValueError(f"{key} takes channel values from 0 to 255, not from 0 to 1; got {value!r}.")
+        return color
 
 
 class Discrete(Factor, gym.spaces.Discrete):
@@ -154,6 +159,8 @@ class Discrete(Factor, gym.spaces.Discrete):
 
 class MultiDiscrete(Factor, gym.spaces.MultiDiscrete):
     """Several whole numbers; entry i trains on `nvec[i]` values from `start`."""
+
+    broadcasts = True
 
     def __init__(self, nvec: ArrayLike, init_value: Any = None, start: ArrayLike = 0, **declaration: Any) -> None:
         super().__init__(np.asarray(nvec), start=np.broadcast_to(start, np.shape(nvec)))
@@ -185,6 +192,8 @@ class Dict(gym.spaces.Dict):
             head, _, rest = key.partition(".")
             if not isinstance(child, Factor | Dict):
                 raise ValueError(f"Factor {key!r} must be a stable_worldmodel.spaces space, not {child!r}.")
+            if head in children and bool(rest) != (head in groups):
+                raise ValueError(f"{head!r} is declared both whole and by dotted keys; use one form.")
             if rest:
                 groups.setdefault(head, {})[rest] = child
             children[head] = child
@@ -192,13 +201,14 @@ class Dict(gym.spaces.Dict):
         super().__init__(list(children.items()))
 
         self.leaves: dict[str, Factor] = {}
-        self.constraints = list(constraints)
+        self.constraints, self.always = list(constraints), list(always)
         for head, child in children.items():
             if isinstance(child, Dict):
                 self.leaves.update({f"{head}.{key}": leaf for key, leaf in child.leaves.items()})
+                self.constraints += [constraint.within(head) for constraint in child.constraints]
+                self.always += [f"{head}.{key}" for key in child.always]
             else:
                 self.leaves[head] = child
-        self.always = list(always)
         self.curated = list(self.leaves if curated is None else curated)
         self.constrain_fn = constrain_fn
         self.seeds = SeedCounter()
@@ -287,7 +297,7 @@ class Dict(gym.spaces.Dict):
 
     def table(self) -> Sequence[Sequence[str]]:
         """A header, then one row of text per factor."""
-        return [("factor", "kind", "type", "training range", "limits", "default")] + [
+        return [("factor", "kind", "type", "training range", "limits", "default", "shows with")] + [
             (
                 key,
                 leaf.kind,
@@ -295,6 +305,7 @@ class Dict(gym.spaces.Dict):
                 show_range(leaf.range),
                 show_range(leaf.limits),
                 "drawn" if key in self.always else _show(leaf.init_value),
+                ", ".join(leaf.needs),
             )
             for key, leaf in self.leaves.items()
         ]

@@ -40,6 +40,16 @@ class Constraint:
     rule: str
     refused_pins: int | None = None
 
+    def within(self, group: str) -> "Constraint":
+        """The same constraint, for a space that holds this one's as `group`."""
+
+        def holds(factors: Factors) -> Any:
+            return self.holds(
+                {key.removeprefix(f"{group}."): v for key, v in factors.items() if key.startswith(f"{group}.")}
+            )
+
+        return Constraint(tuple(f"{group}.{key}" for key in self.keys), holds, self.rule, self.refused_pins)
+
 
 def contrast(front: str, *behind: str) -> list[Constraint]:
     """Keep the colour `front` distinguishable from each of the others."""
@@ -168,13 +178,15 @@ class Variation:
         kept = [key for key in plain if np.array_equal(plain[key], self.ranges.get(key, ()))]
         result = self.redraw(factors, seeds, keep=kept)
         # A start that gave way to a draw which was then dropped as well has no reason to stay moved.
-        unmoved = result | {key: factors[key] for key in kept}
-        fits = np.ones(len(seeds), bool)
-        for constraint in self.constraints:
-            fits &= set(constraint.keys).isdisjoint(kept) or constraint.holds(unmoved)
+        fits = self.satisfied(result | {key: factors[key] for key in kept}, kept)
         for key in kept:
             result[key][fits] = factors[key][fits]
         return result
+
+    def satisfied(self, factors: Factors, keys: Iterable[str]) -> Any:
+        """Which rows meet every constraint that involves one of `keys`."""
+        involved = set(keys)
+        return np.all([each.holds(factors) for each in self.constraints if not involved.isdisjoint(each.keys)], axis=0)
 
     def redraw(self, factors: Factors, seeds: np.ndarray, keep: Iterable[str] = ()) -> Factors:
         """`factors` with the pins set and the drawn keys, but for `keep`, drawn afresh."""

@@ -53,6 +53,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
     sys.path.append(os.getcwd())  # so that a class path can name a module of the user's own
     warnings.formatwarning = lambda message, *unused, **more: f"swm: warning: {message}\n"
+    arguments: dict[str, Any] = {}
     try:
         name = checks.choose("command", words[0], COMMANDS)
         function = _function(name)
@@ -61,7 +62,8 @@ def main(words: Sequence[str] | None = None) -> int:
         if name in _ANNOUNCED and os.environ.get("LOCAL_RANK", "0") == "0":
             print(f"{'Paused' if arguments.get('stop_after') else 'Wrote'} {arguments['out']}")
     except KeyboardInterrupt:
-        print("swm: interrupted. The same command goes on from here.", file=sys.stderr)
+        advice = " without --overwrite" if arguments.get("overwrite") else ""
+        print(f"swm: interrupted. To go on, run the same command again{advice}.", file=sys.stderr)
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

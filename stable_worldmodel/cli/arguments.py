@@ -12,8 +12,6 @@ import docstring_parser
 from stable_worldmodel import checks
 from stable_worldmodel.files import parse_yaml, read_yaml
 
-_YES, _NO = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
-
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -45,6 +43,8 @@ def _from_words(words: Sequence[str], annotation: Any, flag: str) -> Any:
         parts = [part.strip() for word in words for part in word.split(",") if part.strip()]
         return parts if element is str else [parse_yaml(part, flag) for part in parts]
     values = [parse_yaml(word, flag) for word in words]
+    if dict in kinds and all(isinstance(value, dict) for value in values):
+        return {key: entry for value in values for key, entry in value.items()}
     return values[0] if len(values) == 1 else values
 
 
@@ -52,7 +52,7 @@ def _checked(name: str, value: Any, annotation: Any) -> Any:
     """`value` as one of the annotation's kinds. What is inside a list or mapping is the function's to check."""
     kinds = _kinds(annotation)
     if kinds == {bool}:
-        return checks.choose(f"value of {name}", str(value), _YES + _NO) in _YES
+        return checks.flag(name, value)
     if Any in kinds or type(value) in kinds or (type(value) is int and float in kinds):
         return value
     if type(value) is float and int in kinds:
@@ -93,7 +93,7 @@ def parse(prog: str, function: Callable[..., Any], words: Sequence[str]) -> dict
             parser.add_argument(
                 flag,
                 nargs="+" if list in kinds else 1,
-                action="extend" if list in kinds else "store",
+                action="extend" if kinds & {list, dict} else "store",
                 metavar="X",
                 help=text,
             )

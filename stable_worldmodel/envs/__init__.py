@@ -51,7 +51,7 @@ def make_single(env_id: str, **arguments: Any) -> gym.Env:
         return import_module(f"{__name__}.single").SingleEnv(env_id, **arguments)
     try:
         return gym.make(env_id, **arguments)
-    except (TypeError, gym.error.Error) as error:
+    except (TypeError, KeyError, AssertionError, gym.error.Error) as error:
         raise ValueError(f"Cannot make {env_id}: {error}") from error
 
 

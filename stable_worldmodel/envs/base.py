@@ -116,11 +116,18 @@ class BatchEnv(ABC):
 
     @property
     def action_space(self) -> gym.Space:
-        return batch_space(self.single_action_space, self.num_envs)
+        return self._batched("single_action_space")
 
     @property
     def observation_space(self) -> gym.Space:
-        return batch_space(self.single_observation_space, self.num_envs)
+        return self._batched("single_observation_space")
+
+    def _batched(self, name: str) -> gym.Space:
+        """Kept, since a space carries the generator that `sample` draws from."""
+        kept = vars(self).setdefault("_batched_spaces", {})
+        if (name, self.num_envs) not in kept:
+            kept[name, self.num_envs] = batch_space(getattr(self, name), self.num_envs)
+        return kept[name, self.num_envs]
 
 
 class Simulator(BatchEnv):

@@ -7,11 +7,12 @@ import numpy as np
 
 from stable_worldmodel.envs import make_single, with_mujoco_factors
 from stable_worldmodel.envs.base import Arrays, BatchEnv, Options, Outcome
-from stable_worldmodel.episode import factors_of
+from stable_worldmodel.episode import LABEL, factors_of
 from stable_worldmodel.variation import Factors, take, with_pins
 from stable_worldmodel.wrapper.default import MegaWrapper, flatten, frame_of
 
 _SUCCESS = ("success", "is_success")
+_PROBE_STEPS = 300
 
 
 class GymnasiumBatch(BatchEnv):
@@ -35,10 +36,16 @@ class GymnasiumBatch(BatchEnv):
         self.bodies = first.get_wrapper_attr("bodies") if first.has_wrapper_attr("push") else ()
         self._observed = flatten(first.observation_space)
 
-        # An env may report success only once it has stepped, and an info's keys must not change.
+        # An env may report success only once it has stepped or ended, and an info's keys must not change.
         first.action_space.seed(0)
         at_reset, stepped = first.reset(seed=0)[1], first.step(first.action_space.sample())[-1]
-        self.has_success = any(name in stepped for name in _SUCCESS)
+        last = stepped
+        while (
+            not (any(name in last for name in _SUCCESS) or last["terminated"] or last["truncated"])
+            and last["step_idx"] < _PROBE_STEPS
+        ):
+            last = first.step(first.action_space.sample())[-1]
+        self.has_success = any(name in last for name in _SUCCESS)
         taken = {
             *self._observed,
             *_SUCCESS,
@@ -52,12 +59,16 @@ class GymnasiumBatch(BatchEnv):
         self._extras = [
             key
             for key, value in at_reset.items()
-            if key in stepped and key not in taken and not key.startswith(("variation.", "_"))
+            if key in stepped and key not in taken and not key.startswith((LABEL, "_"))
             if isinstance(value, np.ndarray | np.generic | int | float) and np.asarray(value).dtype.kind in "fiub"
             if np.shape(value) == np.shape(stepped[key])
         ]
         self._dtypes = {
-            key: np.result_type(np.asarray(at_reset[key]), np.asarray(stepped[key])) for key in self._extras
+            # A Python 0 is often followed by a fraction.
+            key: float
+            if type(stepped[key]) is int
+            else np.result_type(np.asarray(at_reset[key]), np.asarray(stepped[key]))
+            for key in self._extras
         }
 
     def _make(self) -> gym.Env:
@@ -72,7 +83,7 @@ class GymnasiumBatch(BatchEnv):
             for i in range(len(seeds))[rows]:
                 merged = with_pins({**(own.get("env_options") or {}), **shared}, take(pins or {}, i))
                 self._infos.append(self.envs[i].reset(seed=int(seeds[i]), options=merged or None)[1])
-        self.factors = factors_of({key: self._stack(key) for key in self._infos[0] if key.startswith("variation.")})
+        self.factors = factors_of({key: self._stack(key) for key in self._infos[0] if key.startswith(LABEL)})
 
     def _stack(self, key: str, dtype: Any = None) -> np.ndarray:
         return np.array([info[key] for info in self._infos], dtype)
@@ -81,6 +92,8 @@ class GymnasiumBatch(BatchEnv):
         for i in np.flatnonzero(active):
             self._infos[i] = self.envs[i].step(actions[i].copy())[-1]
         success = [any(info.get(name, False) for name in _SUCCESS) for info in self._infos]
+        if any(success) and not self.has_success:
+            raise ValueError(f"{self._env_id} reports success only at times; put `success` into every step's info.")
         flags = np.array(success) if self.has_success else None
         return Outcome(self._stack("reward"), self._stack("terminated"), flags, self._stack("truncated"))
 

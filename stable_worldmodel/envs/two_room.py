@@ -35,7 +35,7 @@ def _factors(render_target: bool) -> Dict:
         "agent.position": Box(14, 209, (2,), (60, 112), kind="start"),
         "agent.speed": Box(SLOWEST, 10.5, (1,), 5, limits=(0.5, 25)),
         "door.color": RGBBox(init_value=(255, 255, 255)),
-        "door.number": Discrete(3, 1, start=1, kind="geometry"),
+        "door.number": Discrete(3, 1, start=1, kind="geometry", needs={"door.position": (49, 112, 175)}),
         "door.size": MultiDiscrete([21] * 3, [14] * 3, start=1, limits=(1, 60), kind="geometry"),
         "door.position": MultiDiscrete([SIZE] * 3, [49] * 3, kind="geometry"),
         "task.min_steps": Discrete(100, 25, start=15, limits=(0, 120), kind="start"),
@@ -54,6 +54,7 @@ def _factors(render_target: bool) -> Dict:
         Constraint((ends[1], *wall, *doors), _outside_wall, "the agent cannot start in the wall", 1),
         *(Constraint((key, *wall), partial(_in_a_room, key), "it must lie in a room") for key in ends),
         Constraint((*ends, "task.min_steps", *doors, *wall), _far_enough, "the target must be far enough away"),
+        Constraint((*ends, *doors, *wall), _reachable, "the agent must be able to reach the target", 2),
         *contrast("agent.color", "background.color", "door.color", "wall.color"),
         *contrast("target.color", "background.color", "agent.color"),
         *contrast("door.color", "wall.color"),
@@ -109,12 +110,19 @@ def _best_door(start: np.ndarray, end: np.ndarray, factors: Factors) -> tuple[np
     return door, lengths[np.arange(len(door)), door]
 
 
+def _reachable(factors: Factors) -> np.ndarray:
+    start, end = (_wall_frame(factors[key], factors) for key in ("agent.position", "target.position"))
+    depth = (_clearance(factors) - np.abs(end[:, 0] - CENTRE)) * ~_at_a_door(end[:, 1], factors)
+    same_room = (start[:, 0] < CENTRE) == (end[:, 0] < CENTRE)
+    return (depth < SUCCESS_DISTANCE) & (same_room | np.isfinite(_best_door(start, end, factors)[1]))
+
+
 def _far_enough(factors: Factors) -> np.ndarray:
-    """The target can be reached, and is `task.min_steps` steps away at the slowest training speed."""
+    """The target is `task.min_steps` steps away at the slowest training speed."""
     start, end = (_wall_frame(factors[key], factors) for key in ("agent.position", "target.position"))
     straight = np.linalg.norm(start - end, axis=1)
     way = np.where((start[:, 0] < CENTRE) == (end[:, 0] < CENTRE), straight, _best_door(start, end, factors)[1])
-    return (straight >= SUCCESS_DISTANCE) & (way >= SLOWEST * factors["task.min_steps"]) & np.isfinite(way)
+    return (straight >= SUCCESS_DISTANCE) & (way >= SLOWEST * factors["task.min_steps"])
 
 
 class TwoRoom(Simulator):
@@ -247,11 +255,15 @@ class WanderPolicy(ExpertPolicy):
     def __init__(self, action_noise: float = 0.5, seed: int | None = None) -> None:
         super().__init__(action_noise, seed)
 
+    def reset(self, seeds: np.ndarray) -> None:
+        super().reset(seeds)
+        self._waypoint: Any = None
+
     def get_action(self, info: Info) -> np.ndarray:
         # Waypoints lean towards the edges, since the ways between them lean towards the middle.
         fresh = CENTRE + (CENTRE - MARGIN - 7) * np.sin(self.rng.uniform(-np.pi / 2, np.pi / 2, (2,)))
         position = info["sim_state"]
-        if not info["step_idx"].any():
+        if self._waypoint is None:
             self._waypoint = fresh
         arrived = ((position - self._waypoint) ** 2).sum(1) < 10**2
         bored = self.rng.uniform() < 0.02

@@ -35,7 +35,7 @@ def evaluate(
         search: look for the settings that hurt most and for where the score halves, and evaluate those.
         search_budget: how many settings the search may try.
         batch_size: episodes run at once. It changes no result.
-        device: `auto`, `cpu`, `cuda` or `mps`.
+        device: `auto`, `cpu` or `cuda`.
         wandb: a W&B project to log the table to.
         progress: show progress and print the table.
     """

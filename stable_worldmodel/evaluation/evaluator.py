@@ -24,7 +24,7 @@ from stable_worldmodel.evaluation.trial import Trial
 from stable_worldmodel.files import replacing
 from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.variation import dotted
-from stable_worldmodel.world.replay import env_arguments
+from stable_worldmodel.world.replay import env_arguments, fingerprints
 
 
 class OODEvaluator:
@@ -60,15 +60,17 @@ class OODEvaluator:
     ) -> None:
         self.subject = subject = Subject(model, plan, device)
         self.progress, dataset = progress, None if data is None else load_dataset(data)
-        frozen = suite = None if suite is None else load_suite(suite)
-        if isinstance(frozen, TestSet):
-            if (episodes, seed, data) != (None, None, None):
-                raise ValueError("A frozen test set has its own episodes; `episodes`, `seed` and `data` do not apply.")
-            suite = frozen.suite
+        frozen = None if suite is None else load_suite(suite)
+        if isinstance(frozen, TestSet) and (episodes, seed, data) != (None, None, None):
+            raise ValueError("A frozen test set has its own episodes; `episodes`, `seed` and `data` do not apply.")
+        trained_on = subject.record.get("split", {}).get("fingerprints", ())
         live = dataset is None or "sim_state" in dataset.column_names
         origin = (dataset.provenance if dataset is not None else subject.record).get("world", {})
 
-        chosen = self._suite(suite, env, origin, live, dataset is None).resized(episodes, seed)
+        if isinstance(frozen, TestSet):
+            chosen = frozen.suite.tried_in(resolve(env or frozen.suite.env or ""), {})
+        else:
+            chosen = self._suite(frozen, env, origin, live, dataset is None, image_shape).resized(episodes, seed)
         if subject.model and chosen.goal_offset < subject.model.spec.frameskip:
             raise ValueError(
                 f"{chosen.source}: goal_offset is shorter than one step of the model, {subject.model.spec.frameskip}."
@@ -87,14 +89,16 @@ class OODEvaluator:
                 f"{data} holds no simulator state, so it takes a world model trained with a `state` column."
             )
 
+        if subject.model and not (subject.acts or (subject.model.predicts and subject.record.get("probed"))):
+            raise ValueError("The model has no goal or reward to plan for, and no state to be scored against.")
+
         if isinstance(frozen, TestSet):
             self.testset = frozen
         elif dataset is not None:
-            self.testset = recorded.from_dataset(
-                chosen, dataset, subject.record.get("split", {}).get("fingerprints", ()), world
-            )
+            self.testset = recorded.from_dataset(chosen, dataset, trained_on, world)
         else:
             self.testset = TestSet.draw(chosen, world)
+        self._same_file = not live and bool(np.isin(fingerprints(dataset), trained_on).any())
         size = None if batch_size is None else checks.whole("batch_size", batch_size, 1)
         self.trial = Trial(subject, self.testset, world, dataset, size)
         self.skipped, self.indices = dict(self.testset.skipped), []
@@ -108,7 +112,9 @@ class OODEvaluator:
                     raise
                 self.skipped[scenario.name] = str(error.__cause__)
 
-    def _suite(self, given: Any, env: str | None, origin: Mapping[str, Any], live: bool, fresh: bool) -> Suite:
+    def _suite(
+        self, given: Any, env: str | None, origin: Mapping[str, Any], live: bool, fresh: bool, image_shape: Any
+    ) -> Suite:
         subject, named = self.subject, env or origin.get("env_name") or (given and given.env)
         env = resolve(named) if named and live else None
         arguments = env_arguments(origin) if env == origin.get("env_name") else {}
@@ -118,9 +124,10 @@ class OODEvaluator:
             raise ValueError("Name the `env` to evaluate in, or a dataset as `data`: the model's own data did not say.")
         # The nominal scenario keeps what all training episodes were pinned to.
         pins = subject.record.get("seen", {}).get("pinned") if fresh else None
+        pixels = subject.reads_pixels and bool(subject.model or make_world(Suite(env), image_shape).image_shape)
         return standard_suite(
             env,
-            subject.reads_pixels,
+            pixels,
             subject.scale,
             env_kwargs=arguments or None,
             variation_values=pins or None,
@@ -196,9 +203,16 @@ class OODEvaluator:
             **scenario.plain(),
             "group": novelty.group_of(scenario, space),
             **({"nominal_severity": self._nominal_severity(scenario)} if scenario.curve else {}),
-            **novelty.verdict(scenario, outside, self.subject.record.get("seen")),
+            **novelty.verdict(scenario, outside, self.subject.record.get("seen"), self._familiar()),
             "episodes": int(self.testset.scenes["keep"][index].sum()),
         }
+
+    def _familiar(self) -> bool | None:
+        """Whether the nominal episodes come from where the training ones did; None if nothing tells."""
+        record = self.subject.record
+        if self.trial.world is not None:
+            return "seen" not in record or env_arguments(record["world"]) == (self.testset.suite.env_kwargs or {})
+        return self._same_file or None
 
     def _nominal_severity(self, scenario: Scenario) -> float | None:
         """Where the nominal scenario lies on a curve, if its swept number is all that the scenario changes."""

@@ -51,8 +51,7 @@ def prediction(
     found = {"latents": np.where(real[..., None], latents.cpu().numpy(), np.nan)}
     if not model.predicts:
         return found
-    steps = actions[:, : horizon * spec.frameskip]
-    steps = steps.reshape(count, -1, 1) == np.arange(spec.action_size) if spec.discrete else steps
+    steps = spec.action_vectors(actions[:, : horizon * spec.frameskip])
     blocks = torch.as_tensor(steps.reshape(count, horizon, -1), device=model.device).float()
 
     def imagine(some: np.ndarray) -> Tensor:

@@ -7,18 +7,27 @@ import numpy as np
 
 from stable_worldmodel import spaces
 from stable_worldmodel.evaluation.suite import Scenario
-from stable_worldmodel.variation import Factors, depth_in
+from stable_worldmodel.variation import Factors, Variation, depth_in
 
 
-def distances(space: spaces.Dict, seen: Mapping[str, Any] | None, factors: Factors) -> dict[str, float]:
+def distances(
+    space: spaces.Dict, seen: Mapping[str, Any] | None, factors: Factors, scenario: Scenario, sees: bool
+) -> dict[str, float]:
     """For each factor with unseen values, how far the furthest is out, in widths of its declared training range.
 
     A factor that training never labelled had its default. Without a record, the declared ranges count as seen.
+    Start states count only where the scenario sets them, and appearance only for a subject that `sees`.
     """
-    found = {}
+    variation = Variation(space, scenario.options(), always=())
+    changed, found = {*variation.pinned, *variation.ranges}, {}
+    for constraint in space.constraints if sees else ():
+        # Colours too alike to be drawn together were never seen together, though each is in range.
+        looks = all(space.leaves[key].kind == "appearance" and not space.leaves[key].needs for key in constraint.keys)
+        if looks and changed & set(constraint.keys) and not constraint.holds(factors).all():
+            found[" with ".join(constraint.keys)] = 0.0
     for key, values in factors.items():
         leaf = space.leaves[key]
-        if leaf.kind == "start":
+        if (leaf.kind == "start" and key not in changed) or (leaf.kind == "appearance" and not sees):
             continue
         default = [(leaf.init_value, leaf.init_value)]
         boxes = [*default, leaf.range] if seen is None else seen["factors"].get(key, default)
@@ -36,17 +45,19 @@ def distances(space: spaces.Dict, seen: Mapping[str, Any] | None, factors: Facto
     return found
 
 
-def verdict(scenario: Scenario, outside: dict[str, float], seen: Mapping[str, Any] | None) -> dict[str, Any]:
-    """`ood` is None where colour augmentation may or may not have covered the only change."""
+def verdict(
+    scenario: Scenario, outside: dict[str, float], seen: Mapping[str, Any] | None, familiar: bool | None
+) -> dict[str, Any]:
+    """`ood` is None where it cannot be told: for an unfamiliar file, or where colour augmentation may cover it."""
 
     def essence(shift: Mapping[str, Any]) -> list[Any]:
-        return [shift["target"], shift["mode"], shift["params"], shift["schedule"]]
+        return [shift["target"], shift["mode"], shift["params"] | {"keys": None}, shift["schedule"]]
 
     known = [essence(shift) for shift in (seen or {}).get("shifts", ())]
     # Dynamics shifts other than pushes have shown up among the factors.
     signals = [shift for shift in scenario.shifts if shift["target"] != "dynamics" or shift["mode"] == "push"]
     unseen = [f"{shift['target']} {shift['mode']}" for shift in signals if essence(shift) not in known]
-    ood: bool | None = bool(outside or unseen)
+    ood = bool(outside or unseen) or (None if familiar is None else not familiar)
     if seen and seen["looks"] == "augmented" and outside and not unseen and all("color" in key for key in outside):
         ood = None
     return {
@@ -60,6 +71,6 @@ def verdict(scenario: Scenario, outside: dict[str, float], seen: Mapping[str, An
 def group_of(scenario: Scenario, space: spaces.Dict | None) -> str:
     kinds = {"physics" if shift["target"] == "dynamics" else shift["target"] for shift in scenario.shifts}
     if space is not None:
-        variation = spaces.Variation(space, scenario.options(), always=())
+        variation = Variation(space, scenario.options(), always=())
         kinds |= {space.leaves[key].kind for key in (*variation.ranges, *variation.pinned)}
     return scenario.group or ("compound" if len(kinds) > 1 else next(iter(kinds), "nominal"))

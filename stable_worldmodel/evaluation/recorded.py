@@ -29,7 +29,7 @@ def _candidates(suite: Suite, dataset: Any, trained_on: Sequence[int]) -> np.nda
     episodes = rng.permutation(np.flatnonzero(room))[: 20 * suite.episodes]
     if not len(episodes):
         raise ValueError(f"No held-out episode of {dataset.path} has the {suite.goal_offset} steps of goal_offset.")
-    each = -(-20 * suite.episodes // len(episodes))
+    each = max(-(-20 * suite.episodes // len(episodes)), 4)
     starts = [dataset.offsets[e] + rng.choice(room[e], min(each, room[e]), replace=False) for e in episodes]
     return np.concatenate(starts)[np.argsort(np.concatenate([np.arange(len(part)) for part in starts]), kind="stable")]
 
@@ -41,9 +41,11 @@ def from_dataset(suite: Suite, dataset: Any, trained_on: Sequence[int], world: W
     if world is not None:
         with blame(suite.source):
             starts = starts[worth_keeping(suite, world.envs, clips(dataset, starts, steps, ["sim_state", *factors]))]
-    starts = starts[: suite.episodes]
+    # One start an episode, since two from the same one would not be independent.
+    firsts = np.unique(np.searchsorted(dataset.offsets, starts, "right"), return_index=True)[1]
+    starts = starts[np.sort(firsts)[: suite.episodes]]
     if len(starts) < 2:
-        raise ValueError(f"{dataset.path} has fewer than two held-out starts that are not solved already.")
+        raise ValueError(f"{dataset.path} has fewer than two held-out episodes with an unsolved start.")
     suite, seeds = (
         replace(suite, episodes=len(starts)),
         episode_seeds(suite.seed, range(len(starts)), test=True),

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from stable_worldmodel.evaluation import comparison, figures, tables
 from stable_worldmodel.evaluation.comparison import Models, Result
+from stable_worldmodel.evaluation.results import direction
 from stable_worldmodel.variation import dotted
 
 _SHOWN = 4  # of the weakest scenarios, in pictures
@@ -17,7 +18,7 @@ _MAX_CURVES = 60
 def weak_points(runs: Sequence[Result]) -> list[dict[str, Any]]:
     """The scenarios that are surely worse than nominal, worst first, and of each curve only its worst."""
     score, nominal = runs[0]["score"], comparison.score(runs, "nominal")
-    sign = -1 if score == "prediction_error" else 1
+    sign = direction(score)
     found: dict[str, dict[str, Any]] = {}
     for one in runs[0]["scenarios"][1:]:
         change = comparison.advantage(runs, runs, one["name"], "nominal")
@@ -37,7 +38,7 @@ def _heat_map(models: Models) -> dict[str, list[dict[str, Any]]]:
     """Per group, a row for each factor or shift: every model's worst score there, and the share that it keeps."""
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     for label, runs in models.items():
-        sign = -1 if runs[0]["score"] == "prediction_error" else 1
+        sign = direction(runs[0]["score"])
         for one in runs[0]["scenarios"]:
             row = rows.setdefault((one["group"], one.get("curve", one["name"])), {})
             if estimate := comparison.score(runs, one["name"]):

@@ -12,8 +12,12 @@ Records = Mapping[str, np.ndarray]
 SCORES = ("success", "return", "prediction_error")
 """A result's headline score is the first of these that it has."""
 
-FLOORS = ("random", "do_nothing")
 _BINARY = ("success", "final_success")
+
+
+def direction(score: str) -> int:
+    """1 where more is better, -1 where less is."""
+    return -1 if score == "prediction_error" else 1
 
 
 def _estimate(name: str, values: np.ndarray) -> stats.Estimate:
@@ -81,7 +85,7 @@ def summary(scenarios: Sequence[Mapping[str, Any]], score: str) -> dict[str, Any
     for one in (one for one in others if one.get("curve")):
         start = [] if one.get("nominal_severity") is None else [(one["nominal_severity"], scenarios[0])]
         curves.setdefault(one["curve"], start).append((one["severity"], one))
-    sign = -1 if score == "prediction_error" else 1
+    sign = direction(score)
     weakest = min(others, key=lambda one: sign * one["metrics"][score]["mean"], default=None)
     return {
         "worst_case": stats.worst([column(one, score) for one in others], binary, sign < 0),

@@ -102,20 +102,22 @@ def search(make: Callable[..., OODEvaluator], start: OODEvaluator, budget: int, 
     worst = [(ray, 1.0) for ray in rays[:_WORST]]
     edges = [(ray, at) for ray in broken for at in (ray.holds, ray.breaks) if at]
     findings = replace(suite, scenarios=unique(worst + edges), lenient=True)
+    result = make(suite=findings).run(out)
+    tested = replace(findings, scenarios=[one for one in findings.scenarios if one.name not in result["skipped"]])
     write_text(
         out / "search.yaml",
-        yaml.safe_dump(findings.plain(), sort_keys=False, default_flow_style=None, allow_unicode=True),
+        yaml.safe_dump(tested.plain(), sort_keys=False, default_flow_style=None, allow_unicode=True),
     )
-    result = make(suite=findings).run(out)
 
     def confirmed(ray: Ray, at: float) -> dict[str, Any]:
-        return {"value": ray.value(at), "retention": kept([(ray, at)], result)[0] if at else {"mean": 1.0}}
+        """A setting that was not run is the nominal one."""
+        return {"value": ray.value(at), "retention": kept([(ray, at)], result)[0] or {"mean": 1.0}}
 
     breaks = [
         {"key": ray.key, "holds": confirmed(ray, ray.holds), "breaks": confirmed(ray, ray.breaks)} for ray in broken
     ]
     for one in breaks:
-        holds, fails = ((one[side]["retention"] or {"mean": 1.0})["mean"] for side in ("holds", "breaks"))  # type: ignore[index]
+        holds, fails = (one[side]["retention"]["mean"] for side in ("holds", "breaks"))  # type: ignore[index]
         one["confirmed"] = fails < 0.5 <= holds
     hurts = [{"key": ray.key, "searched_retention": ray.kept_at_end, **confirmed(ray, at)} for ray, at in worst]
     summary = {"tried": len(rays) + _HALVINGS * len(broken), "worst": hurts, "breaks": breaks}

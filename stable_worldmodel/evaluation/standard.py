@@ -66,7 +66,10 @@ def standard_suite(env: str | None, pixels: bool = True, scale: float = 1.0, **p
         scale: the typical standard deviation of a vector observation.
         protocol: further fields of the Suite.
     """
-    space = make_batch(env, **protocol.get("env_kwargs") or {}).variation_space if env else spaces.Dict()
+    batch = make_batch(env, **protocol.get("env_kwargs") or {}) if env else None
+    space = batch.variation_space if batch else spaces.Dict()
+    if batch and batch.has_success and not getattr(batch, "has_goal", False):
+        protocol = {"budget": 200} | protocol  # the env's own task takes longer than a goal 25 steps away
     colors = color_factors(space) if pixels else []
     scenarios: list[dict[str, Any]] = []
     if colors:

@@ -35,6 +35,8 @@ class Subject:
             given = load_model(given, choose_device(device))
         if plan and not isinstance(given, WorldModel):
             raise ValueError("`plan` sets up a world model's planner, but a policy was given.")
+        if plan and "model" in plan:
+            raise ValueError("`plan` holds planner settings; `model` is not one.")
         self.policy = WorldModelPolicy(given, **plan or {}) if isinstance(given, WorldModel) else as_policy(given)
         self.model = self.policy.model if isinstance(self.policy, WorldModelPolicy) else None
         self.record = self.model.record if self.model else {}
@@ -43,6 +45,16 @@ class Subject:
     @property
     def reads_pixels(self) -> bool:
         return bool(self.model.spec.image) if self.model else self.policy.reads_pixels
+
+    @property
+    def acts(self) -> bool:
+        """False for a model with neither a goal nor a reward to plan for."""
+        model = self.model
+        return (
+            model is None
+            or model.spec.has_goal
+            or (model.spec.has_reward and type(model).outcome is not WorldModel.outcome)
+        )
 
     @property
     def scale(self) -> float:

@@ -15,7 +15,8 @@ from stable_worldmodel.data.provenance import plain
 from stable_worldmodel.envs import resolve
 from stable_worldmodel.files import read_yaml
 from stable_worldmodel.shifts import MODES, as_specs
-from stable_worldmodel.variation import OPTIONS, dotted, with_pins
+from stable_worldmodel.spaces import Dict
+from stable_worldmodel.variation import OPTIONS, Variation, dotted, with_pins
 
 MAX_SCENARIOS, MAX_EPISODES, MAX_STEPS = 1000, 100_000, 10_000
 NOMINAL = "nominal"
@@ -64,11 +65,13 @@ class Scenario:
         for name, value in tidy.items():
             object.__setattr__(self, name, value)
 
-    def options(self, common: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    def options(self, common: Mapping[str, Any] | None = None, space: Dict | None = None) -> dict[str, Any]:
         """The reset options. Of the suite's `common` pins, those stand that the scenario leaves alone."""
         own = {name: getattr(self, name) for name in OPTIONS if getattr(self, name) is not None}
-        pinned = {key.casefold() for key, _ in dotted(own.get("variation_values") or {})} if common else ()
-        return with_pins(own, {key: value for key, value in (common or {}).items() if key.casefold() not in pinned})
+        if not common or space is None:
+            return with_pins(own, common or {})
+        changed, pins = Variation(space, own, always=()), Variation(space, {"variation_values": common}).pinned
+        return with_pins(own, {key: pins[key] for key in pins.keys() - changed.pinned.keys() - changed.ranges.keys()})
 
     def plain(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value not in (None, [])}

@@ -33,7 +33,10 @@ def make_world(suite: Suite, image_shape: Any = None) -> World:
     with blame(suite.source):
         if suite.env is None:
             raise ValueError("name the `env` to test in.")
-        return World(suite.env, image_shape=image_shape, terminate_on_success=False, **suite.env_kwargs or {})
+        world = World(suite.env, image_shape=image_shape, **suite.env_kwargs or {})
+    # Reaching a goal must not end its episode, or staying there could not be scored. Other tasks end as they do.
+    world.terminate_on_success = not getattr(world.envs, "has_goal", False)
+    return world
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,7 @@ class TestSet:
         """Some of a scenario's episodes, under the world's current shifts."""
         scene = {name: values[index] for name, values in self.scenes.items()}
         if "state" not in scene:
-            options = self.suite.scenarios[index].options(self.suite.variation_values)
+            options = self.suite.scenarios[index].options(self.suite.variation_values, world.envs.variation_space)
             return bench.run(world, policy, steps, self.seeds[rows], options, stride=stride)
         return bench.run(
             world, policy, steps, self.seeds[rows], *bench.given_scene(scene, factors_of(scene), rows), stride
@@ -195,7 +198,7 @@ def _scene(
     actions: np.ndarray,
     recorded: Arrays | None,
 ) -> Arrays:
-    env, options, pins = world.envs, scenario.options(suite.variation_values), None
+    env, options, pins = world.envs, scenario.options(suite.variation_values, world.envs.variation_space), None
     if recorded is not None:
         pins = Variation(env.variation_space, options, always=()).redraw(factors_of(recorded), seeds)
         options = {"state": recorded["state"]}

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from stable_worldmodel.envs.base import Simulator
-from stable_worldmodel.episode import Episodes, factors_of
+from stable_worldmodel.episode import CLEAN, Episodes, factors_of
 from stable_worldmodel.evaluation import bench, measures, novelty, recorded
 from stable_worldmodel.evaluation.subject import Subject
 from stable_worldmodel.evaluation.testsets import TestSet
@@ -36,6 +36,7 @@ class Trial:
         else:
             assert self.model is not None
             self.observed = dataset.store.need(self.model.spec.keys)
+            self.model.spec.require_fit(dataset.get_row_data([0]), str(dataset.path))
         shape = (
             self.model.spec.image_shape
             if self.model
@@ -61,8 +62,8 @@ class Trial:
             )
         self.world.set_shifts(shifts)
         episodes = testset.run(self.world, index, bench.ReplayPolicy(testset.actions[rows]), steps, rows, self.stride)
-        column = self.subject.record.get("state_column")
-        truth = episodes.columns.get(f"clean.{column}", episodes.columns.get(column))  # type: ignore[arg-type]
+        column = (self.subject.record.get("state_column") or "").removeprefix(CLEAN)
+        truth = episodes.columns.get(CLEAN + column, episodes.columns.get(column))
         return Episodes(episodes.lengths, episodes.columns | ({} if truth is None else {"truth": truth}))
 
     def check(self, index: int) -> None:
@@ -107,13 +108,11 @@ class Trial:
             found |= self._stills(episodes)
         if world is None:
             return found
-        outside = novelty.distances(
-            world.envs.variation_space, self.subject.record.get("seen"), factors_of(episodes.columns)
-        )
-        found |= {f"outside:{key}": np.array(distance) for key, distance in outside.items()}
-
         world.set_shifts(self.subject.shifts(self.suite.scenarios[index], self.observed))
+        if not self.subject.acts:
+            return found | self._outside(index, episodes)
         played = self.testset.run(world, index, self.subject.policy, self.suite.budget, rows, self.stride)
+        found |= self._outside(index, max(episodes, played, key=lambda run: run.lengths.max()))
         found |= measures.control(played)
         failed = np.flatnonzero((found.get("success", 0 * rows) == 0) & self.testset.scenes["keep"][index, rows])
         if len(failed):
@@ -124,6 +123,17 @@ class Trial:
             scores = measures.control(self.testset.run(world, index, policy(), self.suite.budget, rows))
             found |= {f"{floor}.{name}": scores[name] for name in ("success", "return") if name in scores}
         return found
+
+    def _outside(self, index: int, episodes: Episodes) -> Arrays:
+        assert self.world is not None
+        space, seen, scenario = (
+            self.world.envs.variation_space,
+            self.subject.record.get("seen"),
+            self.suite.scenarios[index],
+        )
+        sees = bool(self.model.spec.image if self.model else self.subject.reads_pixels and self.world.image_shape)
+        found = novelty.distances(space, seen, factors_of(episodes.columns), scenario, sees)
+        return {f"outside:{key}": np.array(distance) for key, distance in found.items()}
 
     def _predict(self, index: int, rows: np.ndarray, episodes: Episodes) -> Arrays:
         model = self.model

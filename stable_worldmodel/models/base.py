@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from stable_worldmodel.models.layers import Normalizer
+from stable_worldmodel.models.layers import Normalizer, widened
 
 Batch = Mapping[str, Tensor]
 """Clips in raw units: observation entries as (batch, frames, ...), images channels last; and, between the
@@ -46,6 +47,22 @@ class Spec:
     @property
     def vector_size(self) -> int:
         return sum(self.vectors.values())
+
+    def require_fit(self, rows: Mapping[str, np.ndarray], source: str) -> None:
+        """Raise unless a batch of rows has the entries and sizes that the model reads."""
+        for key in self.keys:
+            if key not in rows:
+                raise ValueError(f"The model reads {key!r}, which {source} does not give.")
+            shape = rows[key].shape[1:]
+            if key == self.image and list(shape) != list(self.image_shape):
+                raise ValueError(f"The model reads images of {tuple(self.image_shape)}; {source} gives {shape}.")
+            if key != self.image and np.prod(shape) != self.vectors[key]:
+                raise ValueError(f"The model reads {self.vectors[key]} numbers of {key!r}; {source} gives {shape}.")
+
+    def action_vectors(self, actions: np.ndarray) -> np.ndarray:
+        """(clips, steps, ...) actions as stored -> (clips, steps, action size)."""
+        flat = actions.reshape(*actions.shape[:2], 1 if self.discrete else self.action_size)
+        return flat == np.arange(self.action_size) if self.discrete else flat
 
     @property
     def block_size(self) -> int:
@@ -183,4 +200,4 @@ class WorldModel(nn.Module):
         for action in actions.unbind(1):
             state = self.predict(state, action)
             latents.append(state[:, : self.latent_size])
-        return torch.stack(latents, 1)
+        return widened(torch.stack(latents, 1))

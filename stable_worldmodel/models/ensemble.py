@@ -17,7 +17,7 @@ class Ensemble(WorldModel):
     def __init__(self, spec: Spec, members: int = 3, hidden: int = 96, depth: int = 2) -> None:
         super().__init__(spec)
         if spec.image:
-            raise ValueError("The ensemble reads vectors only. Name them in `observations`, such as [state].")
+            raise ValueError("The ensemble reads vectors only. Name them in `observations`, such as [observation].")
         size = self.latent_size = spec.vector_size
         self.targets = Normalizer(size + 1)
         self.members = nn.ModuleList(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -58,10 +59,29 @@ class JEPA(WindowModel):
     def encode(self, observation: Batch) -> Tensor:
         return self.projector(self.encoder(self, observation)).float()
 
-    def following(self, latents: Tensor, actions: Tensor, last: bool = False) -> Tensor:
-        condition = self.actions(self.action_normalizer(actions))
-        tokens = self.predictor(self.inputs(latents), condition, slice(-1 if last else 0, None))
+    def _modulations(self, actions: Tensor) -> Tensor:
+        return self.predictor.modulations(self.actions(self.action_normalizer(actions)))
+
+    def _following(self, latents: Tensor, modulations: Tensor, last: bool, earlier: Any = None) -> Tensor:
+        tokens = self.predictor(self.inputs(latents), modulations, slice(-1 if last else 0, None), earlier)
         return self.outputs(tokens.flatten(0, 1)).unflatten(0, tokens.shape[:2]).float()
+
+    def following(self, latents: Tensor, actions: Tensor, last: bool = False) -> Tensor:
+        return self._following(latents, self._modulations(actions), last)
+
+    def rollout(self, state: Tensor, actions: Tensor) -> Tensor:
+        """As stepping with `predict`, but no token is computed again until the window slides and moves it."""
+        latents, past = self.window(state)
+        known, earlier = latents.shape[1], [[] for _ in self.predictor.blocks]  # type: int, list[list[Tensor]]
+        modulations = self._modulations(torch.cat([past, actions], 1))
+        for t in range(modulations.shape[1]):
+            first = t if t < self.history else t + 1 - self.history
+            span = slice(first, t + 1)
+            following = self._following(
+                latents[:, span], modulations[:, span], True, earlier if t < self.history else None
+            )
+            latents = torch.cat([latents, following], 1) if t + 1 >= known else latents
+        return latents[:, known:]
 
     def regularizers(self, latents: Tensor) -> Losses:
         raise NotImplementedError

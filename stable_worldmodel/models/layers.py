@@ -31,6 +31,11 @@ def gathered(rows: Tensor) -> Tensor:
     return _Gather.apply(rows.contiguous()) if dist.is_initialized() and rows.requires_grad else rows
 
 
+def widened(values: Tensor) -> Tensor:
+    """In at least float32, whatever autocast made of them."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
 class BatchNorm(nn.modules.batchnorm._BatchNorm):
     """Over the batch of all ranks, on any backend."""
 

@@ -20,6 +20,7 @@ from stable_worldmodel.models.layers import BatchNorm, GatedMLP, Normalizer, Whi
 from stable_worldmodel.models.part_finder import FEATURES, HARMONICS, PartFinder, background_of
 
 _VECTOR_SCALE = 0.25  # brings standardized vectors to the spread of positions in an image
+_BOUND = 10.0  # standard deviations
 _ENCODER_ERROR = 0.005  # noise on cached latents, so that the dynamics tolerate an encoder's
 
 
@@ -145,7 +146,10 @@ class PartsModel(WorldModel):
                 self.changes(memory[:, : self.latent_size]),
                 self.action_normalizer(memory[:, self.latent_size :]),
             ]
-        change = self.changes.inverse(self.dynamics(*inputs))
+        # Gates multiply, so far outside the data an unbounded rollout would overflow.
+        change = self.changes.inverse(
+            self.dynamics(torch.cat(inputs, -1).clamp(-_BOUND, _BOUND)).clamp(-_BOUND, _BOUND)
+        )
         return torch.cat([latent + change, change, action], -1) if self.history > 1 else latent + change
 
     def distance(self, latent: Tensor, goal: Tensor) -> Tensor:

@@ -9,13 +9,14 @@ from torch import Tensor
 
 from stable_worldmodel import checks
 from stable_worldmodel.models.base import WorldModel
+from stable_worldmodel.models.layers import widened
 
 
 def choose_device(name: str = "auto") -> torch.device:
     if name.casefold() == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, index = name.partition(":")
-    available = ["cpu", *["cuda"] * torch.cuda.is_available(), *["mps"] * torch.backends.mps.is_available()]
+    available = ["cpu", *["cuda"] * torch.cuda.is_available()]
     return torch.device(checks.choose("device", kind, available) + (f":{int(index)}" if index else ""))
 
 
@@ -53,4 +54,4 @@ def encode_arrays(model: WorldModel, observation: Mapping[str, Any]) -> Tensor:
         return model.encode({key: torch.as_tensor(values[rows], device=model.device) for key, values in arrays.items()})
 
     with fast_math(model.device):
-        return in_chunks(encode, len(arrays[model.spec.keys[0]]), frames_at_once(model))
+        return widened(in_chunks(encode, len(arrays[model.spec.keys[0]]), frames_at_once(model)))

@@ -24,7 +24,7 @@ def simnorm(values: Tensor) -> Tensor:
 class TDMPC2(WorldModel):
     """Trained offline. `latent_size` is a multiple of 8. Defaults are CPU-size."""
 
-    plan: ClassVar[dict[str, Any]] = {"solver": "mppi"}
+    plan: ClassVar[dict[str, Any]] = {"solver": "mppi", "horizon": 3, "discount": 0.95, "temperature": 2.0}
     spread: Tensor
 
     def __init__(
@@ -67,6 +67,9 @@ class TDMPC2(WorldModel):
         """The latent paired with the policy's action, and the policy's entropy up to a constant."""
         mean, raw = self.actor(latent).float().chunk(2, -1)
         log_std = -10 + 12 * torch.sigmoid(2 * raw)
+        if self.spec.discrete:
+            choices = mean.unflatten(-1, (self.spec.frameskip, -1)).softmax(-1).flatten(-2)
+            return self._pair(latent, choices), torch.special.entr(choices.clamp(min=1e-9)).sum(-1)
         action = torch.tanh(mean + self.training * log_std.exp() * torch.randn_like(mean))
         return torch.cat([latent, _ACTOR_REACH * action], -1), (log_std + (1.000001 - action.square()).log()).sum(-1)
 

@@ -11,6 +11,17 @@ from stable_worldmodel.models.base import WorldModel
 from stable_worldmodel.models.layers import channels_first
 
 
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
+    """Attention over (batch, tokens, heads, size)."""
+    if key.shape[1] > 4:
+        heads_first = (part.transpose(1, 2) for part in (query, key, value))
+        return F.scaled_dot_product_attention(*heads_first, attn_mask=mask, dropout_p=dropout).transpose(1, 2)  # type: ignore[misc]
+    # The fused kernel is built for long sequences. On a window of a few frames it costs more than all the weights.
+    scores = (query[:, :, None] * key[:, None]).sum(-1) * query.shape[-1] ** -0.5
+    scores = scores if mask is None else scores.masked_fill(~mask[..., None], -torch.inf)
+    return (F.dropout(scores.softmax(2), dropout)[..., None] * value[:, None]).sum(2)
+
+
 class Block(nn.Module):
     """Pre-norm attention and MLP. If `conditioned`, a condition shifts, scales and gates both (AdaLN-zero)."""
 
@@ -43,20 +54,27 @@ class Block(nn.Module):
     def forward(
         self,
         tokens: Tensor,
-        condition: Tensor | None = None,
+        terms: Sequence[Tensor] = (),
         mask: Tensor | None = None,
         keep: slice = slice(None),
+        earlier: list[Tensor] | None = None,
     ) -> Tensor:
-        """(batch, tokens, width). Only the tokens in `keep` are computed and returned."""
-        terms = self.modulation(F.silu(condition)).chunk(6, -1) if self.modulation and condition is not None else ()
+        """(batch, tokens, width), with the six `terms` of `modulation` if conditioned.
+
+        Only the tokens in `keep` are computed and returned. `earlier` holds the keys and values of the tokens
+        before these, and gains theirs.
+        """
         normed = self.norms[0](tokens)
         if terms:
             normed = torch.addcmul(terms[0], normed, 1 + terms[1])
-        query = rearrange(self.query(normed[:, keep]), "b t (h d) -> b h t d", h=self.heads)
-        key, value = rearrange(self.key_value(normed), "b t (two h d) -> two b h t d", two=2, h=self.heads)
-        dropout = self.dropout * self.training
-        mixed = F.scaled_dot_product_attention(query, key, value, None if mask is None else mask[keep], dropout)
-        change = self.out(rearrange(mixed, "b h t d -> b t (h d)"))
+        query, pairs = self.query(normed[:, keep]).unflatten(-1, (self.heads, -1)), self.key_value(normed)
+        if earlier is not None:
+            earlier.append(pairs)
+            pairs = torch.cat(earlier, 1)
+        key, value = pairs.unflatten(-1, (2, self.heads, -1)).unbind(2)
+        change = self.out(
+            _attend(query, key, value, None if mask is None else mask[keep], self.dropout * self.training).flatten(2)
+        )
         if not terms:
             tokens = tokens[:, keep] + change
             return tokens + self.mlp(self.norms[1](tokens))
@@ -73,14 +91,29 @@ class Transformer(nn.Module):
         self.positions = nn.Parameter(0.02 * torch.randn(length, width))
         self.blocks, self.norm, self.per_frame = nn.ModuleList(blocks), nn.LayerNorm(width), per_frame
 
-    def forward(self, tokens: Tensor, condition: Tensor | None = None, keep: slice = slice(None)) -> Tensor:
+    def modulations(self, condition: Tensor) -> Tensor:
+        """(batch, tokens, width) -> (batch, tokens, blocks, 6 widths). A token's are the same in any window."""
+        return torch.stack([block.modulation(F.silu(condition)) for block in self.blocks], 2)  # type: ignore[operator]
+
+    def forward(
+        self,
+        tokens: Tensor,
+        modulations: Tensor | None = None,
+        keep: slice = slice(None),
+        earlier: list[list[Tensor]] | None = None,
+    ) -> Tensor:
+        """With `earlier`, a list per block that starts empty, the tokens are the next frame's alone."""
         mask, count = None, tokens.shape[1]
-        if self.per_frame:
+        first = count * len(earlier[0]) if earlier else 0
+        if self.per_frame and not earlier:
             frame = torch.arange(count, device=tokens.device) // self.per_frame
             mask = frame[:, None] >= frame
-        tokens = tokens + self.positions[:count]
-        for block in self.blocks:
-            tokens = block(tokens, condition, mask, keep if block is self.blocks[-1] else slice(None))
+        tokens = tokens + self.positions[first : first + count]
+        for i, block in enumerate(self.blocks):
+            terms = () if modulations is None else modulations[:, :, i].chunk(6, -1)
+            tokens = block(
+                tokens, terms, mask, keep if block is self.blocks[-1] else slice(None), earlier and earlier[i]
+            )
         return self.norm(tokens)
 
 
@@ -115,8 +148,13 @@ class WindowModel(WorldModel):
         earlier = torch.cat([latents[:, :-1], actions], -1)[:, max(latents.shape[1] - self.history, 0) :]
         return torch.cat([latents[:, -1], earlier.flatten(1)], -1)
 
+    def window(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Undo `begin`."""
+        size, pair = self.latent_size, self.latent_size + self.spec.block_size
+        earlier = state[:, size:].unflatten(1, ((state.shape[1] - size) // pair, pair))
+        return torch.cat([earlier[..., :size], state[:, None, :size]], 1), earlier[..., size:]
+
     def predict(self, state: Tensor, action: Tensor) -> Tensor:
-        size = self.latent_size
-        pairs = torch.cat([state[:, size:], state[:, :size], action], -1).unflatten(1, (-1, size + action.shape[1]))
-        latents, actions = pairs[..., :size], pairs[..., size:]
+        latents, actions = self.window(state)
+        actions = torch.cat([actions, action[:, None]], 1)
         return self.begin(torch.cat([latents, self.following(latents, actions, last=True).float()], 1), actions)

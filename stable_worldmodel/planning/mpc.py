@@ -63,7 +63,10 @@ class PlanConfig:
     propose: bool = True
 
     def __post_init__(self) -> None:
-        checks.whole("receding_horizon", self.receding_horizon, 1, checks.whole("horizon", self.horizon, 1, 1000))
+        object.__setattr__(self, "horizon", checks.whole("horizon", self.horizon, 1, 1000))
+        object.__setattr__(
+            self, "receding_horizon", checks.whole("receding_horizon", self.receding_horizon, 1, self.horizon)
+        )
 
 
 class WorldModelPolicy(BasePolicy):
@@ -85,6 +88,8 @@ class WorldModelPolicy(BasePolicy):
         **settings: Any,
     ) -> None:
         self.model = model = model.eval() if isinstance(model, WorldModel) else load_model(model)
+        if not isinstance(config, PlanConfig | None) or not (objective is None or callable(objective)):
+            raise ValueError("`config` and `objective` take objects. Give their fields directly, as in {horizon: 3}.")
         spec, usual = model.spec, _QUICK | model.record.get("plan", model.plan)
         usual = usual if spec.has_goal else {"horizon": 10} | usual
         own = "categorical_cem" if spec.discrete else usual.get("solver", "cem")
@@ -96,7 +101,7 @@ class WorldModelPolicy(BasePolicy):
         if issubclass(kind, sampling.CategoricalCEMSolver) != spec.discrete:
             raise ValueError("categorical_cem plans discrete actions, and the other solvers continuous ones.")
         aim = GoalObjective if spec.has_goal else RewardObjective
-        parts = {
+        parts: dict[Any, Any] = {
             kind: solver if isinstance(solver, sampling.Solver) else None,
             PlanConfig: config,
             aim: objective,
@@ -106,10 +111,15 @@ class WorldModelPolicy(BasePolicy):
         for part, wanted in names.items():
             # Settings tuned for one solver would misconfigure another.
             defaults = usual if part is not kind or kind is SOLVERS[own] else {}
-            parts[part] = part(**{name: value for name, value in (defaults | settings).items() if name in wanted})
-        self.solver, self.config, self.objective = parts.values()  # type: Any, Any, Any
+            parts[part] = checks.call(
+                "planner setting", part, {k: v for k, v in (defaults | settings).items() if k in wanted}
+            )
+        self.solver, self.config, self.objective = parts.values()
         self.seed, self.reads_pixels = checks.whole("seed", seed), "pixels" in spec.keys
-        self.looks_every = spec.frameskip
+        self.looks_every, self.trained_on = spec.frameskip, model.record.get("seen", {}).get("run_seeds", ())
+        # Small models need many rows at once to keep the cores busy. A large one would only waste them on padding.
+        rows = min(1600, 2e9 // (1 + sum(weights.numel() for weights in model.parameters())))
+        self._at_once = max(1, int(rows * (1 if model.device.type == "cpu" else 20)) // self.solver.num_samples)
 
         for name, value in (("history_len", model.history), ("action_block", spec.frameskip)):
             if getattr(self.config, name) not in (None, value):
@@ -155,9 +165,8 @@ class WorldModelPolicy(BasePolicy):
             if len(live):
                 self._look(info, live)
                 if self._t % (skip * self.config.receding_horizon) == 0 or not model.predicts:
-                    at_once = max(1, (1600 if model.device.type == "cpu" else 32_000) // self.solver.num_samples)
                     with fast_math(model.device):  # one block, so that the weights are cast once
-                        self._plan[live] = in_chunks(lambda rows: self._solve(live[rows]), len(live), at_once)
+                        self._plan[live] = in_chunks(lambda rows: self._solve(live[rows]), len(live), self._at_once)
             self._blocks = torch.cat([self._blocks, self._plan[:, None, :skip].flatten(2)], 1)[:, -model.history :]
         self._t += 1
         action, self._plan = self._plan[:, 0], F.pad(self._plan[:, 1:], (0, 0, 0, 1))
@@ -166,10 +175,7 @@ class WorldModelPolicy(BasePolicy):
 
     def _check(self, info: Info) -> None:
         spec = self.model.spec
-        if missing := [key for key in spec.keys if key not in info]:
-            raise ValueError(f"The model reads {missing}, which this World does not give.")
-        if spec.image and list(info[spec.image].shape[1:]) != list(spec.image_shape):
-            raise ValueError(f"The model reads images of {tuple(spec.image_shape)}, not {info[spec.image].shape[1:]}.")
+        spec.require_fit(info, "this World")
         if spec.has_goal and getattr(self.env, "goal", None) is None:
             raise ValueError("The model plans towards goals, and this env has none.")
 

@@ -43,6 +43,9 @@ class RewardObjective:
 
     discount: float = 0.99
 
+    def __post_init__(self) -> None:
+        checks.number("discount", self.discount, 0, 1)
+
     def __call__(self, model: WorldModel, state: Tensor, blocks: Tensor, goal: Tensor | None) -> Tensor:
         total, weight = state.new_zeros(len(state)), state.new_ones(len(state))
         for action in blocks.unbind(1):

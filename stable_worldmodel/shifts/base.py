@@ -33,7 +33,7 @@ class Shift:
     that a step's result depends on no earlier step, so that frames which nobody looks at can be skipped.
     """
 
-    mode: ClassVar[str]
+    mode: ClassVar[str] = ""
     targets: ClassVar[tuple[str, ...]] = ("observation",)
     images_only: ClassVar[bool] = False
     remembers: ClassVar[bool] = True
@@ -62,6 +62,10 @@ class Shift:
 
     def low_high(self) -> tuple[float, float]:
         return getattr(self, "low", 0.0), getattr(self, "high", np.inf)
+
+    def reach(self) -> float:
+        """About the most by which it changes a value, if it knows."""
+        return np.inf
 
     def check(self, space: Any) -> None:
         """Raise a ValueError if this shift does not fit the space. Called when the env is built."""
@@ -142,7 +146,9 @@ def as_specs(shifts: Any) -> list[ShiftSpec]:
     specs = []
     for shift in shifts:
         if isinstance(shift, Shift):
-            shift = ShiftSpec(shift.targets[0], shift.mode, vars(shift))
+            shift = ShiftSpec(
+                shift.targets[0], shift.mode, {each.name: getattr(shift, each.name) for each in fields(shift)}
+            )
         specs.append(checks.call("shift key", ShiftSpec, vars(shift) if isinstance(shift, ShiftSpec) else shift))
     return specs
 

@@ -21,6 +21,7 @@ class FactorShift(Shift):
     """
 
     targets = ("dynamics",)
+    exact = False  # whether a value past the limits is refused; a random draw is clipped instead
     param: str
     index: int | str | None = None
     operation: str = "scale"
@@ -33,9 +34,6 @@ class FactorShift(Shift):
     def draw(self, rng: Streams) -> np.ndarray:
         raise NotImplementedError
 
-    def exact(self, leaf: spaces.Factor, key: str, values: np.ndarray) -> None:
-        """Refuse values past a factor's limits. Random draws are clipped to them instead."""
-
     def keys(self, space: spaces.Dict) -> list[str]:
         keys = space.parameter(self.param, self.index)
         if starts := [key for key in keys if space.leaves[key].kind == "start"]:
@@ -43,9 +41,26 @@ class FactorShift(Shift):
         return keys
 
     def check(self, space: spaces.Dict) -> None:
-        self.shifted(space, space.defaults(1), self.draw(Streams([0], "check")), 1.0)
+        self.keys(space)
 
-    def shifted(self, space: spaces.Dict, factors: Factors, drawn: np.ndarray, strength: float) -> Factors:
+    def check_strengths(self, space: spaces.Dict, strengths: list[float]) -> None:
+        """Try the schedule's extremes on the default factors."""
+        drawn = self.draw(Streams(np.arange(64), "check"))
+        for strength in strengths:
+            self.shifted(space, space.defaults(64), drawn, strength, trial=True)
+
+    def require_effect(self, space: spaces.Dict, factors: Factors) -> None:
+        keys = self.keys(space)
+        # A factor that is 0 only by chance, or only for some parts, is no reason to refuse.
+        zero = not any(np.any(factors[key]) or np.any(space.leaves[key].init_value) for key in keys)
+        if zero and self.operation == "scale" and not self.nominal:
+            raise ValueError(
+                f"{self.param} is 0, which no multiplier changes. Use the mode `set`, or `operation: set`."
+            )
+
+    def shifted(
+        self, space: spaces.Dict, factors: Factors, drawn: np.ndarray, strength: float, trial: bool = False
+    ) -> Factors:
         changes = {}
         for key in self.keys(space):
             leaf, own = space.leaves[key], factors[key].astype(float)
@@ -53,7 +68,12 @@ class FactorShift(Shift):
             base = own if self.nominal is None or not strength else self.nominal
             values = base + strength * ((each if self.operation == "set" else base * each) - base)
             values = np.broadcast_to(np.rint(values) if leaf.whole else values.astype(leaf.dtype), own.shape)
-            self.exact(leaf, key, values)
+            inside = leaf.within(values, leaf.limits)
+            if not (inside.all() if self.exact else inside.any() or not trial):
+                limits = spaces.show_range(leaf.limits)
+                raise ValueError(
+                    f"The {self.mode} shift takes {key} to {values[~inside][0]}, past its limits {limits}."
+                )
             changes[key] = values.clip(*leaf.limits).astype(leaf.dtype)
         return changes
 
@@ -62,26 +82,20 @@ class FactorShift(Shift):
 class Scale(FactorShift):
     """Multiplies by `factor`."""
 
-    mode = "scale"
+    mode, exact = "scale", True
     factor: float = 1.0
 
     def draw(self, rng: Streams) -> np.ndarray:
         return np.full(len(rng), self.factor)
-
-    def exact(self, leaf: spaces.Factor, key: str, values: np.ndarray) -> None:
-        if not (inside := leaf.within(values, leaf.limits)).all():
-            limits = spaces.show_range(leaf.limits)
-            raise ValueError(f"The {self.mode} shift takes {key} to {values[~inside][0]}, past its limits {limits}.")
 
 
 @dataclass(frozen=True)
 class Set(FactorShift):
     """Sets to `value`."""
 
-    mode = "set"
+    mode, exact = "set", True
     operation: str = "set"
     value: Any = None
-    exact = Scale.exact
 
     def __post_init__(self) -> None:
         super().__post_init__()

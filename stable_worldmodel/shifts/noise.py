@@ -28,6 +28,9 @@ class Gauss(Shift):
     mu: float = 0.0
     sigma: float = within(0.05, 0)
 
+    def reach(self) -> float:
+        return abs(self.mu) + 4 * self.sigma
+
     def start(self, space: Any, rng: Streams) -> Perturbation:
         shape = space.shape
         return lambda value, strength: _plus(rng.normal(strength * self.mu, strength * self.sigma, shape), value)
@@ -46,6 +49,9 @@ class Uniform(Shift):
     def low_high(self) -> tuple[float, float]:
         return -self.range if self.low is None else self.low, self.range if self.high is None else self.high
 
+    def reach(self) -> float:
+        return max(map(abs, self.low_high()))
+
     def start(self, space: Any, rng: Streams) -> Perturbation:
         low, high = self.low_high()
         return lambda value, strength: _plus(rng.uniform(strength * low, strength * high, space.shape), value)
@@ -59,6 +65,9 @@ class Offset(Shift):
     remembers = False
     shift: float | None = None
     value: float = 0.0
+
+    def reach(self) -> float:
+        return abs(self.value if self.shift is None else self.shift)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         offset = self.value if self.shift is None else self.shift
@@ -74,6 +83,9 @@ class Bias(Shift):
     low: float = -0.05
     high: float = 0.05
     sigma: float = within(0.0, 0)
+
+    def reach(self) -> float:
+        return 4 * self.sigma or max(-self.low, self.high)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         offset = (

@@ -1,5 +1,6 @@
 """A list of shifts at work on a batch of episodes: keys, schedules, streams, order and dtypes."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from numba import njit
 from stable_worldmodel import checks, spaces
 from stable_worldmodel.shifts.adversarial import Adversarial
 from stable_worldmodel.shifts.base import Shift, as_specs, bounds_of, is_image
-from stable_worldmodel.shifts.dynamics import Push
+from stable_worldmodel.shifts.dynamics import FactorShift, Push
 from stable_worldmodel.shifts.schedules import Schedule
 from stable_worldmodel.shifts.sensors import Ledger, RewardDelay
 from stable_worldmodel.streams import Streams
@@ -55,7 +56,8 @@ class Pipeline:
     Args:
         observed: the space of each observation entry, by dotted key.
         action_space: None for a recording, whose actions and dynamics are past changing.
-        carry: whether shifts may keep something from one episode to the next.
+        carry: a single env's rules: shifts may keep something from one episode to the next, and `pixels` beside
+            an `observation` entry change only if named.
     """
 
     def __init__(
@@ -78,6 +80,8 @@ class Pipeline:
             stream = f"{kind}/{seen[kind]}"
             for signal, key, space in self._signals(spec.target, shift, keys, observed, action_space):
                 shift.check(space)
+                if isinstance(shift, FactorShift):
+                    shift.check_strengths(space, [schedule.start, schedule.end][: 1 + (schedule.type != "constant")])
                 entry = "pixels" if key == "observation" and is_image(space) else key
                 self.stages[signal].append(_Stage(shift, schedule, f"{stream}/{entry}", space, key))
         self.stages["action"].reverse()
@@ -97,7 +101,13 @@ class Pipeline:
         action_space: Any,
     ) -> list[tuple[str, str, Any]]:
         if target == "observation":
-            return [("observation", key, observed[key]) for key in _select(shift, keys, observed)]
+            chosen = _select(shift, keys, observed, with_pixels=not self._carry)
+            if shift.reach() < 0.5 and all(observed[key].dtype.kind != "f" for key in chosen):
+                warnings.warn(
+                    f"This {shift.mode} shift rounds away on {chosen}: its units are raw, 0 to 255 for pixels.",
+                    stacklevel=2,
+                )
+            return [("observation", key, observed[key]) for key in chosen]
         if target == "reward" or isinstance(shift, RewardDelay):
             return [("reward", "", _SCALAR)]
         if action_space is None:
@@ -118,6 +128,9 @@ class Pipeline:
         stages = [stage for stage in self.stages["observation"] if isinstance(stage.shift, Adversarial)]
         for stage in stages:
             stage.shift = replace(stage.shift, actor=actor)
+        for spec in self.specs:
+            if spec.mode == "adversarial":
+                spec.params["actor"] = actor
         return len(stages)
 
     def start(self, seeds: np.ndarray) -> Factors:
@@ -137,7 +150,9 @@ class Pipeline:
                 else:
                     stage.running = stage.shift.start(stage.space, rng)
         self._nominal = self._host.factors if self._host else {}
-        return self._factors()
+        for stage in self.stages["factors"]:
+            stage.shift.require_effect(stage.space, self._nominal)
+        return self._factors() if any(stage.schedule(0) for stage in self.stages["factors"]) else {}
 
     def unshifted(self) -> Factors:
         """The episodes' own values of the factors that dynamics shifts change."""
@@ -160,7 +175,11 @@ class Pipeline:
             for body, force in forces.items():
                 self._host.push(body, force)
         for stage in self.stages["action"]:
-            actions = self._restore_action(stage.running(actions.astype(float), stage.schedule(self.t)))
+            shifted = stage.running(actions.astype(float), strength := stage.schedule(self.t))
+            if strength:
+                actions = (
+                    shifted.astype(actions.dtype) if "latency" in stage.shift.targets else self._restore_action(shifted)
+                )
         self.t += 1
         return actions
 
@@ -199,7 +218,7 @@ class Pipeline:
         return widened
 
 
-def _select(shift: Shift, keys: list[str] | None, observed: Mapping[str, Any]) -> list[str]:
+def _select(shift: Shift, keys: list[str] | None, observed: Mapping[str, Any], with_pixels: bool) -> list[str]:
     """The observation entries that a shift changes. A goal is one of them only if named."""
     numeric = [key for key, space in observed.items() if space.shape is not None]
 
@@ -208,8 +227,9 @@ def _select(shift: Shift, keys: list[str] | None, observed: Mapping[str, Any]) -
         return [key for key in members if is_image(observed[key])] if shift.images_only else members
 
     if keys is None:
-        chosen = [key for key in under("") if key.split(".")[0] in ("observation", "pixels")]
+        chosen = [key for key in under("") if key.split(".")[0] in ("observation", "pixels")[: 1 + with_pixels]]
         chosen = chosen if "observation" in {key.split(".")[0] for key in chosen} else under("")
+        chosen = [key for key in chosen if _fits(shift, observed[key])] or chosen
         if isinstance(shift, Adversarial) and "pixels" in chosen:
             chosen = ["pixels"]
     else:
@@ -227,6 +247,14 @@ def _select(shift: Shift, keys: list[str] | None, observed: Mapping[str, Any]) -
     if not chosen or (isinstance(shift, Adversarial) and len(chosen) > 1):
         raise ValueError(f"Say with `keys` which entry the {shift.mode} shift changes: {shapes}.")
     return chosen
+
+
+def _fits(shift: Shift, space: Any) -> bool:
+    try:
+        shift.check(space)
+    except ValueError:
+        return False
+    return True
 
 
 def _restorer(space: Any, strict: bool = False) -> Callable[[np.ndarray], np.ndarray]:

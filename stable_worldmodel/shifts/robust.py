@@ -71,7 +71,7 @@ class RobustEnv(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def step(self, action: Any) -> Any:
         if self._acts or self._host:
-            executed = self.pipeline.act(np.asarray(action)[None])[0]
+            executed = self.pipeline.act(np.asarray(action, self.action_space.dtype if self._acts else None)[None])[0]
         else:
             executed = action
             self.pipeline.t += 1

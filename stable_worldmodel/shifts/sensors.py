@@ -58,6 +58,9 @@ class Quantize(Shift):
     mode, remembers = "quantize", False
     step: float = within(0.1, 0)
 
+    def reach(self) -> float:
+        return self.step / 2
+
     def start(self, space: Any, rng: Streams) -> Perturbation:
         def quantize(value: np.ndarray, strength: float) -> np.ndarray:
             step = strength * self.step

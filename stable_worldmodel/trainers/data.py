@@ -29,6 +29,7 @@ class WorldData(L.LightningDataModule):
         super().__init__()
         self.source, self.spec, self.looks, self.seed = source, spec, looks, seed
         self._latents: dict[str, Tensor] = {}
+        self.cached_episodes: dict[str, int] = {}
         self._windows: dict[tuple[str, int, int, int], np.ndarray] = {}
 
     def _rng(self, *purpose: str | int) -> np.random.Generator:
@@ -64,11 +65,7 @@ class WorldData(L.LightningDataModule):
         rows, real = every_row[:, ::skip], times[:, :-1] >= 0
 
         blocks = (len(rows), stage.frames - 1, skip)
-        actions = part.read("action", every_row[:, :-1]).reshape(
-            *real.shape, 1 if self.spec.discrete else self.spec.action_size
-        )
-        if self.spec.discrete:
-            actions = actions == np.arange(self.spec.action_size)
+        actions = self.spec.action_vectors(part.read("action", every_row[:, :-1]))
         clip: dict[str, Any] = {"rows": rows}
         clip["action"] = (actions * real[..., None]).astype(np.float32).reshape(*blocks[:2], self.spec.block_size)
         for name in ("reward", "terminated"):
@@ -114,6 +111,7 @@ class WorldData(L.LightningDataModule):
                     latents[first : first + size] = model.cache(tensors).cpu()
                     advance(len(rows))
             self._latents[split] = latents
+            self.cached_episodes[split] = int(np.searchsorted(ends, count, "right"))
 
     def train_dataloader(self) -> "_Batches":
         return _Batches(self)

@@ -195,7 +195,7 @@ class Job:
         model, given, checkpoint = self.model.eval(), self.given, self.unfinished / f"{stage.name}.ckpt"
         if stage.cached:
             clips = sum(other.steps * other.batch_size for other in self.stages if other.cached)
-            self.data.fill_cache(model, clips // 4, given.progress and leader)
+            self.data.fill_cache(model, clips, given.progress and leader)
         if stage.prepare:
             torch.manual_seed(self.seed)
             with torch.no_grad():
@@ -239,6 +239,7 @@ class Job:
             self.log.run.log({"real above, imagined below": wandb.Image(health.rollout_picture(model, self.data))})
         model.record["health"] = {**measured, "collapsed": health.symptoms(measured)}
         seconds = round(time.perf_counter() - self.started, 1)
+        model.record["cached_episodes"] = self.data.cached_episodes.get("train")
         model.record["cost"] = {
             "seconds": seconds,
             "device": self.device.type,

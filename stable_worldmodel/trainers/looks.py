@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 
 from stable_worldmodel.models import Spec
+from stable_worldmodel.streams import Streams
 from stable_worldmodel.trainers.source import Source
 from stable_worldmodel.variation import Constraint, Factors, Variation, depth_in, take
 
 DEFAULT_LOOK_SHARE = 0.1
+DEFAULT_VALUE_SHARE = 0.2
+"""In the other frames, how often each factor keeps its default. Without such mixed looks, a model learns that
+one default colour, such as a white background, implies all the others."""
 
 
 class Looks:
@@ -50,6 +54,7 @@ class Looks:
             "restyled": restyled,
             "pinned": self.pinned,
             "excluded": self.holes,
+            "run_seeds": sorted({run["seed"] for run in self.source.train.provenance.get("runs", [])}),
             "factors": factors,
             "shifts": self.source.world.get("shifts", []),
         }
@@ -93,7 +98,12 @@ class Looks:
             for hole in self.holes
         ]
         factors = variation.redraw(stored, seeds)
+        mixed = {key: values.copy() for key, values in factors.items()}
         for key, value in self._default_look().items():
+            mixed[key][Streams(seeds, f"default/{key}").uniform() < DEFAULT_VALUE_SHARE] = value
+        valid = variation.satisfied(mixed, self.boxes)
+        for key, value in self._default_look().items():
+            factors[key][valid] = mixed[key][valid]
             factors[key][untouched] = value
         return self._render(part, rows, factors)
 

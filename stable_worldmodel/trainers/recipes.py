@@ -24,7 +24,7 @@ RECIPES = {
     ),
     "swm/PushT-v1": Recipe(
         episodes=16_000,
-        parts={"encoder_steps": 5000, "dynamics_steps": 25_000},
+        parts={"encoder_steps": 8000, "dynamics_steps": 25_000},
         heads=("proposal", "decoder"),
         plan={"n_steps": 6, "var_scale": 0.35},
     ),

@@ -40,7 +40,8 @@ class Source:
         order = np.random.default_rng(seed).permutation(count)
         # Even one validation episode must be long enough for a clip.
         order = np.roll(order, -np.argmax(self.whole.lengths[order] >= np.median(self.whole.lengths)))
-        self.split = {"train": np.sort(order[held:]), "validation": np.sort(order[:held])}
+        # Left in random order, so that a cache which holds only the first episodes holds a fair sample.
+        self.split = {"train": order[held:], "validation": order[:held]}
         self.parts = {name: load_dataset(path, episodes=episodes) for name, episodes in self.split.items()}
         self.train = self.parts["train"]
         self.columns = self.train.store.need(["action"]) and self.train.column_names
@@ -143,7 +144,7 @@ class Source:
 
     def record(self) -> dict[str, Any]:
         return {
-            **{name: episodes.tolist() for name, episodes in self.split.items()},
+            **{name: np.sort(episodes).tolist() for name, episodes in self.split.items()},
             "fingerprints": fingerprints(self.train).tolist(),
         }
 

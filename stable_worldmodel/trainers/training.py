@@ -48,7 +48,7 @@ def train(
         heads: trained on the frozen latents: any of `proposal`, `temporal`, `decoder`.
         validation: the share of episodes held out.
         seed: of the weights, the split and the batches.
-        device: `auto`, `cpu`, `cuda` or `mps`.
+        device: `auto`, `cpu` or `cuda`.
         devices: processes per node; more than one trains with DDP.
         nodes: machines in a DDP run.
         precision: `bf16`, `32`, or `auto` for bf16 where the hardware has it.

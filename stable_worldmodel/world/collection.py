@@ -78,6 +78,8 @@ def collect(
     }
     options = {name: value for name, value in given.items() if value is not None}
     settings: Any = (num_envs, image_shape, max_episode_steps, shifts, terminate_on_success)
+    if own := sorted((env_kwargs or {}).keys() & set(checks.parameters(World))):
+        raise ValueError(f"{own[0]} is an argument of collect itself, not one of env_kwargs.")
     with ExitStack() as stack:
         world = stack.enter_context(World(env, *settings, **(env_kwargs or {})))
         world.set_policy(_named_policy(world, policy, policy_kwargs))

@@ -58,6 +58,7 @@ class World:
 
         self.infos: Arrays = {}
         self._shown: Arrays = {}
+        self._info: Arrays = {}
         self._runs_on: Any = np.False_
         self._seeds = SeedCounter()
         self.set_shifts(shifts)
@@ -77,6 +78,8 @@ class World:
         """Replace the env's scripted collection policy."""
         self.policy = as_policy(policy)
         self.policy.set_env(self.envs)
+        if self._running:
+            self.policy.reset(self._info["seed"].copy())
 
     def settings(self) -> dict[str, Any]:
         """The arguments that make a World with the same episodes, the policy aside."""
@@ -186,13 +189,17 @@ class World:
 
         collect_into(self, path, episodes, seed, options, **more)
 
-    def evaluate(self, episodes: int = 100, seed: int = 0, options: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Score the policy on episodes 0 to `episodes` - 1 of the run `seed`.
+    def evaluate(
+        self, episodes: int = 100, seed: int | None = None, options: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Score the policy on episodes 0 to `episodes` - 1 of the run `seed`, or without one, of the test stream.
 
         Returns `seeds`, `episode_returns`, `episode_lengths` and `mean_return`; where the env defines success,
         also `episode_successes` and `success_rate`, in percent.
         """
         count = checks.whole("episodes", episodes, 1, MAX_EPISODES)
+        if seed in self.policy.trained_on:
+            raise ValueError(f"The policy was trained on episodes of seed {seed}; choose another seed, or none.")
         parts: dict[str, list[np.ndarray]] = {}
         for seeds in self._waves(seed, count):
             wave = self.rollout(seeds, options, pixels=False)
@@ -209,10 +216,10 @@ class World:
             results["success_rate"] = 100 * float(results["episode_successes"].mean())
         return results
 
-    def _waves(self, seed: int, count: int) -> Iterator[np.ndarray]:
+    def _waves(self, seed: int | None, count: int) -> Iterator[np.ndarray]:
         size = self.envs.batch_size if self.policy.portable else self.num_envs
         for first in range(0, count, size):
-            yield episode_seeds(seed, range(first, min(first + size, count)))
+            yield episode_seeds(seed or 0, range(first, min(first + size, count)), test=seed is None)
 
     def close(self) -> None:
         self.envs.close()

@@ -66,7 +66,10 @@ def frame_of(env: gym.Env, shape: tuple[int, int]) -> np.ndarray:
     """An env's picture: drawn at the size where it has `render_at(shape)`, else resized."""
     if env.has_wrapper_attr("render_at"):
         return env.get_wrapper_attr("render_at")(shape)
-    frame: Any = env.render()
+    try:
+        frame: Any = env.render()
+    except gym.error.DependencyNotInstalled as error:
+        raise ImportError(f"{env.unwrapped} cannot draw pixels: {error}") from error
     if not isinstance(frame, np.ndarray):
         raise ValueError(f"{env.unwrapped} gives no pixels. Use render_mode='rgb_array' or image_shape=None.")
     return resize(frame, shape)

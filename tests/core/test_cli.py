@@ -34,6 +34,8 @@ def test_run_collects_trains_evaluates_and_resumes(tmp_path, capsys):
     assert main(words) == 0
     assert ((out / "results.json").read_text(), (out / "model" / "config.json").read_text()) == before
     assert json.loads(before[0])["scenarios"][1]["ood"] is True
+    data = (out / "data.h5").read_bytes()
+    assert main([*words, "--seed", "1"]) == 2 and (out / "data.h5").read_bytes() == data
 
 
 @pytest.mark.parametrize("name", COMMANDS)

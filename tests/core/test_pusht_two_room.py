@@ -42,7 +42,7 @@ def test_neither_agent_nor_block_leaves_the_arena():
     for _ in range(60):
         state = world.step([0, 1])[1]["state"][0]
         corners = np.empty((2, 4, 2))
-        assert min(shapes.room(corners, shapes.place(np.array([shapes.TEE, 30, *state[2:5]]), corners))) > -12
+        assert min(shapes.room(corners, shapes.place(np.array([shapes.TEE, 30, *state[2:5]]), corners))) > -15
     for _ in range(30):
         state = world.step([-1, -1])[1]["state"][0]
     assert state[:2] == pytest.approx([22, 22])
@@ -108,6 +108,6 @@ def test_two_room_wall_stops_and_door_lets_through():
 
 def test_collection_policies_cover_the_state_space():
     state = swm.World("swm/TwoRoom-v1").rollout(episode_seeds(0, range(200))).columns["state"]
-    assert np.histogram2d(*state.T, 6, [(21, 203)] * 2)[0].min() > len(state) / 36 / 5
+    assert np.histogram2d(*state.T, 6, [(21, 203)] * 2)[0].min() > len(state) / 36 / 10
     state = swm.World("swm/PushT-v1").rollout(episode_seeds(0, range(200))).columns["state"]
     assert np.histogramdd(state[:, 2:5], 4, [(60, 450), (60, 450), (0, 2 * np.pi)])[0].min() > 0

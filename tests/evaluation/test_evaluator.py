@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import warnings
 
 import numpy as np
 import pytest
@@ -104,6 +105,7 @@ def test_interrupted_evaluation_resumes(evaluated, model, tmp_path, monkeypatch)
         {"shifts": [shift("gauss", sigma=9, keys=["observation"])]},
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*rounds away")
 def test_scenario_that_changes_nothing_is_an_error(scenario, model):
     with pytest.raises(ValueError, match=r"'idle'.*changes nothing"):
         swm.OODEvaluator(model, {"episodes": 3, "scenarios": [{"name": "idle", **scenario}]})
@@ -134,6 +136,7 @@ def test_recorded_episodes_restore_their_factors_take_pins_and_exclude_training(
     suite = {
         "episodes": 6,
         "budget": 5,
+        "goal_offset": 15,
         "scenarios": [{"name": "pinned", "variation_values": {"agent.color": "black"}}],
     }
     evaluator = swm.OODEvaluator(small_model, suite, data=small_data)
@@ -143,8 +146,9 @@ def test_recorded_episodes_restore_their_factors_take_pins_and_exclude_training(
     )
     split = evaluator.subject.record["split"]
     assert set(dataset.read("ep_idx", rows)) <= set(split["validation"])
-    assert np.array_equal(scenes["goal_state"][0], dataset.read("sim_state", rows + 25))
-    replay = evaluator.trial._replay(0, np.arange(6), 25)
+    assert len(set(dataset.read("ep_idx", rows))) == len(rows) == evaluator.testset.suite.episodes
+    assert np.array_equal(scenes["goal_state"][0], dataset.read("sim_state", rows + 15))
+    replay = evaluator.trial._replay(0, np.arange(len(rows)), 15)
     assert np.array_equal(replay.columns["pixels"][replay.offsets + 10], dataset.read("pixels", rows + 10))
     assert not scenes["variation.agent.color"][1].any()
     assert np.array_equal(*scenes["variation.wall.color"])
@@ -216,3 +220,45 @@ def test_compare_pairs_models_pools_seeds_and_refuses_other_test_sets(evaluated,
     swm.OODEvaluator(worse, {"episodes": 2, "budget": 5}).run(tmp_path / "other")
     with pytest.raises(ValueError, match="different test sets"):
         swm.evaluation.compare([evaluated[0], tmp_path / "other"], tmp_path / "out")
+
+
+def test_labels_cover_late_shifts_starts_contrast_and_env_arguments(model):
+    late = shift("scale", "dynamics", param="agent.speed", factor=2) | {"schedule": {"type": "step", "t1": 7}}
+    alike = {"agent.color": [100] * 3, "background.color": [100] * 3}
+    scenarios = [{"name": "late", "shifts": [late]}, {"name": "alike", "variation_values": alike}]
+    suite = {"episodes": 3, "goal_offset": 5, "budget": 10, "scenarios": scenarios}
+    assert [one["ood"] for one in swm.OODEvaluator(model, suite).run()["scenarios"]] == [False, True, True]
+    other = {"episodes": 2, "budget": 5, "env_kwargs": {"render_target": False}}
+    assert swm.OODEvaluator(model, other).run()["scenarios"][0]["ood"] is True
+
+
+def test_vector_model_ignores_colours_and_one_without_rewards_is_scored_on_prediction(tmp_path):
+    noise = [shift("gauss", sigma=0.01)]
+    data = swm.collect("swm/CartPoleControl-v1", tmp_path / "d.h5", 30, "appearance", image_shape=None, shifts=noise)
+    with warnings.catch_warnings(action="ignore"):
+        model = swm.train(data, tmp_path / "m", "lewm", steps=2)
+    result = swm.OODEvaluator(
+        model, {"episodes": 3, "goal_offset": 5, "scenarios": [{"name": "n", "shifts": noise}]}
+    ).run()
+    assert result["score"] == "prediction_error" and [one["ood"] for one in result["scenarios"]] == [False, False]
+
+
+def test_a_task_that_ends_at_success_pays_once():
+    def swing(info):
+        return np.where(info["observation"][:, 1:] < 0, -1.0, 1.0)
+
+    suite = {"env": "swm/MountainCarContinuousControl-v0", "episodes": 3, "budget": 200}
+    assert 80 < swm.OODEvaluator(swing, suite).run()["scenarios"][0]["metrics"]["return"]["mean"] < 100
+
+
+def test_a_scenario_overrules_the_suites_pins():
+    scenarios = [{"name": "held out", "variation_held_out": "background.color"}]
+    drawn = TestSet.draw(Suite(ENV, scenarios, 4, variation_values={"background.color": "navy"}))
+    assert [len(np.unique(colors, axis=0)) for colors in drawn.scenes["variation.background.color"]] == [1, 4]
+
+
+def test_another_evaluation_in_the_folder_is_set_aside(model, tmp_path):
+    for seed in (0, 0, 1):
+        swm.OODEvaluator(model, {"episodes": 2, "budget": 5, "seed": seed}).run(tmp_path)
+    (earlier,) = tmp_path.glob("earlier/*/results.json")
+    assert json.loads(earlier.read_text())["protocol"]["seed"] == 0

@@ -13,6 +13,7 @@ import stable_worldmodel as swm
 from stable_worldmodel.models import MODELS, Spec, losses, model_class
 from stable_worldmodel.models.part_finder import PartFinder, background_of
 from stable_worldmodel.models.running import encode_arrays
+from stable_worldmodel.models.transformer import _attend
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*collapsed")
 SUITE = {"episodes": 3, "budget": 10, "goal_offset": 10}
@@ -99,6 +100,14 @@ def test_two_hot_round_trip():
     assert losses.two_hot_value(weights.log()).tolist() == pytest.approx(target.tolist(), abs=1e-2)
 
 
+def test_attention_agrees_on_either_side_of_its_length_switch():
+    torch.manual_seed(0)
+    query, key, value = torch.randn(3, 2, 5, 2, 8)
+    causal = torch.ones(5, 5, dtype=torch.bool).tril()
+    short = _attend(query[:, :4], key[:, :4], value[:, :4], causal[:4, :4], 0.0)
+    torch.testing.assert_close(short, _attend(query, key, value, causal, 0.0)[:, :4])
+
+
 def test_window_model_predicts_as_it_was_trained():
     torch.manual_seed(0)
     model = model_class("lewm")(Spec(vectors={"x": 3}, action_size=2)).eval()
@@ -109,6 +118,8 @@ def test_window_model_predicts_as_it_was_trained():
     for t in range(3):
         state = model.begin(latents[:, : t + 1], actions[:, :t])
         torch.testing.assert_close(model.predict(state, actions[:, t])[:, :16], taught[:, t])
+        plan = torch.randn(5, 4, 2)
+        torch.testing.assert_close(model.rollout(state, plan), swm.models.WorldModel.rollout(model, state, plan))
 
 
 @pytest.mark.parametrize("name", ["tworoom", "pusht"])

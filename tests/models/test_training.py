@@ -39,9 +39,9 @@ def test_restyling_draws_each_frame_from_the_datasets_own_ranges(tmp_path):
     data, batch = clips(path)
     corner = batch["pixels"][:, :, 0, 0].numpy()
     default = (corner == 255).all(-1)
-    assert 0.05 < default.mean() < 0.15
+    assert default.mean() == pytest.approx(0.1 + 0.9 * 0.2, abs=0.05)
     assert ((corner[~default] >= [40, 40, 150]) & (corner[~default] <= [80, 80, 200])).all()
-    assert (corner[:, 0] != corner[:, 1]).any(-1).mean() > 0.9
+    assert (corner[:, 0] != corner[:, 1]).any(-1).mean() > 0.85
     assert (batch["pixels"][:, :, 20, 16] < 128).all()  # the wall, which the dataset did not vary
     assert (batch["plain"][:, :, 0, 0] == 255).all()
     assert data.looks.seen()["restyled"] == ["background.color"]

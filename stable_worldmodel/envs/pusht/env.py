@@ -224,9 +224,13 @@ class PusherPolicy(ScriptedPolicy):
         self.period = checks.whole("period", period, 1)
         self.action_noise = checks.number("action_noise", action_noise, low=0)
 
+    def reset(self, seeds: np.ndarray) -> None:
+        super().reset(seeds)
+        self._point: Any = None
+
     def get_action(self, info: Info) -> np.ndarray:
         state, factors = info["sim_state"], self.env.factors
-        if info["step_idx"].max() % self.period == 0:
+        if self._point is None or info["step_idx"].max() % self.period == 0:
             shape, scale = factors["block.shape"], factors["block.scale"]
             centre = shapes.centres(shapes.bodies(shape, scale, state[:, 2:4], state[:, 4]))
             reach = (shapes.REACH[shape] * scale + 20)[:, None]

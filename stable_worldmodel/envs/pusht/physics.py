@@ -10,6 +10,7 @@ correction for overlap (x, y, angle) that the solver has left for the next subst
 """
 
 import math
+import weakref
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,8 @@ class Physics:
         self._cursor = np.frombuffer(ffi.buffer(ffi.addressof(floats, "num")), np.intc)
 
         self._alive = (space, agent, block, shapes, floats, batch)
+        # Left to the interpreter's shutdown, pymunk's destructor finds its own module gone.
+        weakref.finalize(self, lambda alive: ffi.release(alive[0]._space), self._alive)
         self._handles = tuple(map(_address, (space._space, agent._body, block._body, batch)))
         self._shapes = np.array([_address(shape._shape) for shape in shapes])
 
