@@ -40,7 +40,7 @@ def train_for(seconds: float, **settings: Any) -> tuple[Any, int, float]:
 
 def main() -> None:
     flags = parser(__doc__)
-    flags.add_argument("--seconds", type=float, default=45, help="CPU seconds of training per model")
+    flags.add_argument("--seconds", type=float, default=30, help="CPU seconds of training per model")
     flags.add_argument("--models", nargs="+", default=list(MODELS))
     given = flags.parse_args()
     torch.set_num_threads(1)

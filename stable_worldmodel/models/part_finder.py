@@ -7,7 +7,9 @@ is described by the moments of its area. These turn smoothly with it and ignore 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -27,39 +29,94 @@ def background_of(frames: Tensor) -> Tensor:
     return frames.median(0).values
 
 
-def _foreground(frames: Tensor, background: Tensor) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
-    """The (frame, row, column) of each pixel that differs, its colour, and the colour behind it."""
-    _, height, width, channels = frames.shape
-    pixels = ((frames ^ background).flatten().nonzero()[:, 0] // channels).unique_consecutive()
-    colors = frames.reshape(-1, channels).index_select(0, pixels).float()
-    behind = background.view(-1, channels).index_select(0, pixels % (height * width)).float()
-    visible = ((colors - behind).abs().amax(1) > _VISIBLE).nonzero()[:, 0]
-    pixels, colors, behind = (values.index_select(0, visible) for values in (pixels, colors, behind))
-    return (pixels // (height * width), pixels // width % height, pixels % width), colors, behind
+@njit(forceinline=True)
+def _visible(color: np.ndarray, behind: np.ndarray) -> bool:
+    largest = 0
+    for c in range(len(color)):
+        largest = max(largest, abs(np.int32(color[c]) - np.int32(behind[c])))
+    return largest > _VISIBLE
 
 
-def _unmix(colors: Tensor, behind: Tensor, palette: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each pixel as a blend of the background and one part: the part, its share, and what is left over."""
-    change, full = (colors - behind)[:, None], palette - behind[:, None]
-    shares = ((change * full).sum(-1) / full.square().sum(-1).clamp(min=1)).clamp(0, 1)
-    errors, parts = (change - shares[..., None] * full).norm(dim=-1).min(1)
-    return parts, shares.gather(1, parts[:, None])[:, 0], errors
+@njit(forceinline=True, error_model="numpy")
+def _unmix(color: np.ndarray, behind: np.ndarray, palette: np.ndarray) -> tuple[int, float, float]:
+    """A pixel as a blend of the background and one palette colour: which, its share, and the squared rest."""
+    best = 0, 0.0, np.inf
+    for k in range(len(palette)):
+        along = full = moved = 0.0
+        for c in range(len(color)):
+            change, ray = float(color[c]) - behind[c], float(palette[k, c]) - behind[c]
+            along, full, moved = along + change * ray, full + ray * ray, moved + change * change
+        share = min(max(along / max(full, 1.0), 0.0), 1.0)
+        rest = moved - share * (2 * along - share * full)
+        if rest < best[2]:
+            best = k, share, rest
+    return best
 
 
-def _palette(frames: Tensor, background: Tensor) -> Tensor:
+@njit(cache=True, nogil=True)
+def _unexplained(colors: np.ndarray, behind: np.ndarray, palette: np.ndarray) -> np.ndarray:
+    left = np.empty(len(colors), np.bool_)
+    for i in range(len(colors)):
+        left[i] = _visible(colors[i], behind[i]) and _unmix(colors[i], behind[i], palette)[2] > _SAME_COLOR**2
+    return left
+
+
+def _palette(frames: np.ndarray, background: np.ndarray) -> np.ndarray:
     """Take the strongest colour among the pixels not yet explained, until few are left."""
-    _, colors, behind = _foreground(frames, background)
-    if not len(colors):
+    colors, behind = (np.broadcast_to(x, frames.shape).reshape(-1, frames.shape[3]) for x in (frames, background))
+    palette = np.empty((0, frames.shape[3]), np.float32)
+    moving = np.flatnonzero(_unexplained(colors, behind, palette))
+    if not len(moving):
         raise ValueError("Nothing moves in the training frames, so there is nothing to learn from them.")
-    every = 1 + len(colors) // 200_000
-    colors, behind = colors[::every], behind[::every]
-    bins = (colors // 16).long().unique(dim=0, return_inverse=True)[1]
-    palette, left = colors[:0], torch.ones_like(bins, dtype=torch.bool)
-    while len(palette) < MAX_COLORS and left.float().mean() > _UNEXPLAINED:
-        strongest = torch.bincount(bins[left], (colors - behind)[left].norm(dim=-1)).argmax()
-        palette = torch.cat([palette, colors[left & (bins == strongest)].median(0).values[None]])
-        left = _unmix(colors, behind, palette)[2] > _SAME_COLOR
+    colors, behind = (values[moving[:: 1 + len(moving) // 200_000]] for values in (colors, behind))
+    bins, strength = colors // 16 @ 16 ** np.arange(colors.shape[1]), np.linalg.norm(1.0 * colors - behind, axis=1)
+    while len(palette) < MAX_COLORS and (left := _unexplained(colors, behind, palette)).mean() > _UNEXPLAINED:
+        strongest = left & (bins == np.bincount(bins[left], strength[left]).argmax())
+        palette = np.vstack([palette, np.median(colors[strongest], axis=0).astype(np.float32)])
     return palette
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _measure(
+    frames: np.ndarray, background: np.ndarray, palette: np.ndarray, parts: np.ndarray, cell: int, areas: np.ndarray
+) -> np.ndarray:
+    count, height, width, channels = frames.shape
+    features, step = np.zeros((count, areas.shape[1], FEATURES)), 2 / max(height, width)
+    found = np.empty((height * width, 4))  # part, share, row, column
+    for n in range(count):
+        size, masses, own = 0, np.zeros(areas.shape[1]), features[n]
+        for row in range(height):
+            line, behind = frames[n, row].ravel(), background[row].ravel()
+            differing = 0
+            for i in range(len(line)):  # vectorizes, and most rows are all background
+                differing |= line[i] ^ behind[i]
+            for column in range(width if differing else 0):
+                color, back = line[column * channels :][:channels], behind[column * channels :][:channels]
+                if _visible(color, back):
+                    k, share, _ = _unmix(color, back, palette)
+                    found[size, 0], found[size, 1], found[size, 2], found[size, 3] = parts[k], share, row, column
+                    size, masses[parts[k]] = size + 1, masses[parts[k]] + share
+        for i in range(size):
+            part, row, column = int(found[i, 0]), int(found[i, 2]), int(found[i, 3])
+            found[i, 1] /= max(masses[part], 1e-6)
+            areas[n, part, row // cell, column // cell] += found[i, 1]
+            own[part, 0] += found[i, 1] * ((column + 0.5) * step - 1)
+            own[part, 1] += found[i, 1] * ((row + 0.5) * step - 1)
+        for i in range(size):
+            part = int(found[i, 0])
+            z = complex((found[i, 3] + 0.5) * step - 1 - own[part, 0], (found[i, 2] + 0.5) * step - 1 - own[part, 1])
+            square, power = z.real**2 + z.imag**2, found[i, 1] * z
+            own[part, 2] += found[i, 1] * square
+            for h in range(HARMONICS):
+                # z itself averages to zero, so the first harmonic is weighted by the squared distance.
+                own[part, 3 + 2 * h] += power.real * (square if h == 0 else 1)
+                own[part, 4 + 2 * h] += power.imag * (square if h == 0 else 1)
+                power *= z
+        for part in range(len(own)):
+            own[part, 2] = radius = max(np.sqrt(own[part, 2]), 1e-3)
+            for h in range(HARMONICS):
+                own[part, 3 + 2 * h : 5 + 2 * h] /= radius ** (h or 2)
+    return features
 
 
 def _parts_of(palette: Tensor) -> Tensor:
@@ -93,7 +150,7 @@ class PartFinder(nn.Module):
     def survey(cls, frames: Tensor) -> dict[str, Any]:
         """The palette, and scales that keep the features that exceed half a pixel and give each a part's size."""
         background = background_of(frames)
-        colors = _palette(frames, background)
+        colors = torch.as_tensor(_palette(frames.numpy(), background.numpy()))
         palette, parts = colors.tolist(), int(_parts_of(colors).max()) + 1
         finder = cls(frames.shape[1:], palette, [[1.0] * FEATURES] * parts)
         finder.background = background
@@ -111,27 +168,12 @@ class PartFinder(nn.Module):
 
     def measure(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Features (frames, parts, FEATURES), and each part's share of area per cell (frames, parts, cells)."""
-        (frame, row, column), colors, behind = _foreground(frames, self.background)
-        color, share, _ = _unmix(colors, behind, self.palette)
-        count, cells = len(frames) * len(self.scales), self.grid[0] * self.grid[1]
-        owner = frame * len(self.scales) + self.parts[color]
-        weight = share / share.new_zeros(count).index_add_(0, owner, share).clamp(min=1e-6)[owner]
-
-        def mean(values: Tensor) -> Tensor:
-            return values.new_zeros(len(values), count).index_add_(1, owner, values * weight).T
-
-        points = (torch.stack([column, row]) + 0.5) * (2 / max(frames.shape[1:3])) - 1
-        centre = mean(points)
-        z = torch.complex(*(points - centre.T[:, owner]))
-        square = z.real.square() + z.imag.square()
-        radius = mean(square[None]).sqrt().clamp(min=1e-3)
-        # z itself averages to zero, so the first harmonic is weighted by the squared distance.
-        powers = torch.view_as_real(torch.stack([square * z, z * z, z * z * z, z * z * z * z]))
-        harmonics = mean(powers.transpose(1, 2).flatten(0, 1)) / radius ** radius.new_tensor([2, 2, 1, 1, 2, 2, 3, 3])
-        cell = owner * cells + row // self.cell * self.grid[1] + column // self.cell
-        areas = weight.new_zeros(count * cells).index_add_(0, cell, weight)
-        features = torch.cat([centre, radius, harmonics], 1).view(len(frames), -1, FEATURES)
-        return features, areas.view(len(frames), -1, cells)
+        areas = np.zeros((len(frames), len(self.scales), *self.grid), np.float32)
+        pixels, background, palette, parts = (
+            values.cpu().contiguous().numpy() for values in (frames, self.background, self.palette, self.parts)
+        )
+        features = _measure(pixels, background, palette, parts, self.cell, areas)
+        return torch.as_tensor(features).to(self.scales), torch.as_tensor(areas).to(self.scales).flatten(2)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """The kept features, scaled, (frames, latent); and the areas."""

@@ -92,7 +92,7 @@ class WorldData(L.LightningDataModule):
     @torch.no_grad()
     def fill_cache(self, model: WorldModel, clips: int, progress: bool) -> None:
         """Compute the latents of as many whole episodes as `clips` draws can use and memory allows."""
-        size = 16 * frames_at_once(model)
+        size = 4 * frames_at_once(model)
         for split, part in self.source.parts.items() if not self._latents else ():
             wanted = min(clips // (1 if split == "train" else 50), _CACHE_BYTES // (4 * model.latent_size))
             ends = part.offsets + part.lengths
