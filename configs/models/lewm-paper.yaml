@@ -1,7 +1,7 @@
 # swm train --config configs/models/lewm-paper.yaml --data DATA.h5 --out DIR   (224 px; meant for a GPU)
 model: lewm
 model_args: {encoder: vit, patch: 14, encoder_depth: 12, encoder_heads: 3, latent_size: 192, width: 192,
-  depth: 6, heads: 16, head_size: 64, hidden: 2048, dropout: 0.1, directions: 1024}
+  depth: 6, heads: 16, head_size: 64, hidden: 2048, dropout: 0.1, residual: false, directions: 1024}
 batch_size: 128
 learning_rate: 5e-5
 steps: 100000

@@ -24,6 +24,8 @@ class JEPA(WindowModel):
         encoder: `conv`, or `vit` with `patch`, `encoder_depth` and `encoder_heads`.
         width: of the encoder's output and of the predictor.
         hidden: of the predictor's MLPs and of both projectors.
+        residual: predict the change rather than the next latent. The papers do not, but without it a short
+            run encodes the colours and never finds what moves.
     """
 
     def __init__(
@@ -33,7 +35,7 @@ class JEPA(WindowModel):
         patch: int = 8,
         encoder_depth: int = 4,
         encoder_heads: int = 2,
-        latent_size: int = 16,
+        latent_size: int = 8,
         width: int = 64,
         depth: int = 2,
         heads: int = 2,
@@ -41,9 +43,10 @@ class JEPA(WindowModel):
         hidden: int = 256,
         dropout: float = 0.0,
         history: int = 3,
+        residual: bool = True,
     ) -> None:
         super().__init__(spec)
-        self.latent_size, self.history = latent_size, history
+        self.latent_size, self.history, self.residual = latent_size, history, residual
         image: nn.Module | None = None
         if checks.choose("encoder", encoder, ("conv", "vit")) == "vit" and spec.image:
             image = ViT(spec.image_shape, patch, width, encoder_depth, encoder_heads)
@@ -64,7 +67,8 @@ class JEPA(WindowModel):
 
     def _following(self, latents: Tensor, modulations: Tensor, last: bool, earlier: Any = None) -> Tensor:
         tokens = self.predictor(self.inputs(latents), modulations, slice(-1 if last else 0, None), earlier)
-        return self.outputs(tokens.flatten(0, 1)).unflatten(0, tokens.shape[:2]).float()
+        output = self.outputs(tokens.flatten(0, 1)).unflatten(0, tokens.shape[:2]).float()
+        return latents[:, -output.shape[1] :] + 0.1 * output if self.residual else output
 
     def following(self, latents: Tensor, actions: Tensor, last: bool = False) -> Tensor:
         return self._following(latents, self._modulations(actions), last)

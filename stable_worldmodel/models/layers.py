@@ -127,18 +127,32 @@ def channels_first(images: Tensor) -> Tensor:
     return rearrange(images.float().sub(127.5).div_(64), "b h w c -> b c h w")
 
 
+def against_background(images: Tensor) -> Tensor:
+    """(batch, height, width, channels) levels -> (batch, channels + 1, height, width).
+
+    Each image less its median colour, and a last channel that says "not background" whatever the colours are.
+    """
+    device, (_, height, width, _) = images.device.type, images.shape
+    images = images.to(torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32)
+    every = max(min(height, width) // 9, 1)
+    median = images[:, every // 2 :: every, every // 2 :: every].flatten(1, 2).median(1).values
+    change = ((images.flatten(2) - median.repeat(1, width)[:, None]) / 64).view(images.shape)
+    presence = sum(change.abs().split(1, -1)[1:], change[..., :1].abs()).clamp(max=1.5)
+    return rearrange(torch.cat([change, presence], -1), "b h w c -> b c h w")
+
+
 def cell_size(shape: Sequence[int]) -> int:
     """The patch side that makes an image about 16 cells across."""
     return max(1, round(max(shape[:2]) / 16))
 
 
 class ConvEncoder(nn.Module):
-    """A patch stem and three convolutions. Each image's mean colour is taken out first."""
+    """A patch stem and three convolutions."""
 
     def __init__(self, shape: Sequence[int], outputs: int, width: int = 32) -> None:
         super().__init__()
         cell = cell_size(shape)
-        layers: list[nn.Module] = [nn.Conv2d(shape[2], width, cell, cell), nn.ReLU()]
+        layers: list[nn.Module] = [nn.Conv2d(shape[2] + 1, width, cell, cell), nn.ReLU()]
         for a, b, stride in ((1, 2, 2), (2, 2, 1), (2, 4, 2)):
             layers += [
                 nn.Conv2d(a * width, b * width, 3, stride, 1, bias=False),
@@ -149,8 +163,7 @@ class ConvEncoder(nn.Module):
         self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(4 * width * cells, outputs))
 
     def forward(self, images: Tensor) -> Tensor:
-        images = channels_first(images)
-        return self.layers(images - images.mean((2, 3), keepdim=True))
+        return self.layers(against_background(images))
 
 
 class ConvDecoder(nn.Module):

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stable_worldmodel.models.base import Batch, Losses, Spec, Stage, WorldModel
-from stable_worldmodel.models.layers import BatchNorm, GatedMLP, Normalizer, Whitener
+from stable_worldmodel.models.layers import BatchNorm, GatedMLP, Normalizer, Whitener, against_background
 from stable_worldmodel.models.part_finder import FEATURES, HARMONICS, PartFinder, background_of
 
 _VECTOR_SCALE = 0.25  # brings standardized vectors to the spread of positions in an image
-_BOUND = 10.0  # standard deviations
+_FAMILIAR, _BOUND = 4.0, 10.0  # standard deviations
 _ENCODER_ERROR = 0.005  # noise on cached latents, so that the dynamics tolerate an encoder's
 
 
@@ -47,13 +47,7 @@ class PartEncoder(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Features (batch, parts, FEATURES) and log-attention (batch, parts, cells)."""
         device, (_, height, width, _) = images.device.type, images.shape
-        images = images.to(torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32)
-        every = max(min(height, width) // 9, 1)
-        median = images[:, every // 2 :: every, every // 2 :: every].flatten(1, 2).median(1).values
-        change = ((images.flatten(2) - median.repeat(1, width)[:, None]) / 64).view(images.shape)
-        # The last channel says "not background" whatever the colours are.
-        presence = sum(change.abs().split(1, -1)[1:], change[..., :1].abs()).clamp(max=1.5)
-        maps = rearrange(torch.cat([change, presence], -1), "b h w c -> b c h w")
+        maps = against_background(images)
         if height % self.cell or width % self.cell:
             maps = F.pad(maps, (0, -width % self.cell, 0, -height % self.cell))
         maps = F.relu(self.stem(maps) + 10 * rearrange(self.places, "h w c -> c h w").to(maps.dtype))
@@ -163,8 +157,12 @@ class PartsModel(WorldModel):
     def outcome(self, state: Tensor, action: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
         if self.judge is None:
             return super().outcome(state, action, following)
-        judged = self._judged(state[:, : self.latent_size], action, following[:, : self.latent_size])
-        return self.rewards.inverse(judged[:, :1])[:, 0], torch.sigmoid(-judged[:, 1])
+        latent, following = state[:, : self.latent_size], following[:, : self.latent_size]
+        reward, end = self._judged(latent, action, following).unbind(1)
+        # A planner seeks out the states in which the model is wrong, so leaving the data costs reward.
+        strangeness = torch.cat([self.whiten(following), self.changes(following - latent)], 1).abs().amax(1)
+        reward = reward.clamp(-_BOUND, _BOUND) - _BOUND * F.relu(strangeness - _FAMILIAR)
+        return self.rewards.inverse(reward), torch.sigmoid(-end)
 
     def encoder_loss(self, batch: Batch) -> Losses:
         assert self.spec.image

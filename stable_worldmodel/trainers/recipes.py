@@ -38,7 +38,7 @@ RECIPES = {
         episodes=3000,
         frameskip=2,
         parts={"width": 128, "unroll": 3},
-        plan={"horizon": 8, "receding_horizon": 2, "num_samples": 48, "n_steps": 3, "topk": 6},
+        plan={"horizon": 5, "var_scale": 0.5},
     ),
 }
 

@@ -113,11 +113,11 @@ def test_window_model_predicts_as_it_was_trained():
     model = model_class("lewm")(Spec(vectors={"x": 3}, action_size=2)).eval()
     for weights in model.parameters():
         weights.data.normal_(0, 0.2)
-    latents, actions = torch.randn(5, 3, 16), torch.randn(5, 3, 2)
+    latents, actions = torch.randn(5, 3, 8), torch.randn(5, 3, 2)
     taught = model.following(latents, actions)
     for t in range(3):
         state = model.begin(latents[:, : t + 1], actions[:, :t])
-        torch.testing.assert_close(model.predict(state, actions[:, t])[:, :16], taught[:, t])
+        torch.testing.assert_close(model.predict(state, actions[:, t])[:, :8], taught[:, t])
         plan = torch.randn(5, 4, 2)
         torch.testing.assert_close(model.rollout(state, plan), swm.models.WorldModel.rollout(model, state, plan))
 
