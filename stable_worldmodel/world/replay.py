@@ -34,4 +34,4 @@ def fingerprints(dataset: Any) -> np.ndarray:
     parts = [dataset.read("action", rows)]
     parts += [dataset.read(name, dataset.offsets) for name in names if name in dataset.column_names][:1]
     digests = (blake2b(b"".join(part[i].tobytes() for part in parts), digest_size=5) for i in range(len(lengths)))
-    return np.array([int.from_bytes(digest.digest(), "little") for digest in digests], np.int64)
+    return np.array([int.from_bytes(digest.digest(), "little") % 10**9 for digest in digests], np.int64)
