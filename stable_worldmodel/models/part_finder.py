@@ -31,7 +31,7 @@ def background_of(frames: Tensor) -> Tensor:
 
 @njit(forceinline=True)
 def _visible(color: np.ndarray, behind: np.ndarray) -> bool:
-    largest = 0
+    largest: Any = 0
     for c in range(len(color)):
         largest = max(largest, abs(np.int32(color[c]) - np.int32(behind[c])))
     return largest > _VISIBLE

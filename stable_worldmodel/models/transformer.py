@@ -14,8 +14,8 @@ from stable_worldmodel.models.layers import channels_first
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
     """Attention over (batch, tokens, heads, size)."""
     if key.shape[1] > 4:
-        heads_first = (part.transpose(1, 2) for part in (query, key, value))
-        return F.scaled_dot_product_attention(*heads_first, attn_mask=mask, dropout_p=dropout).transpose(1, 2)  # type: ignore[misc]
+        query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+        return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2)
     # The fused kernel is built for long sequences. On a window of a few frames it costs more than all the weights.
     scores = (query[:, :, None] * key[:, None]).sum(-1) * query.shape[-1] ** -0.5
     scores = scores if mask is None else scores.masked_fill(~mask[..., None], -torch.inf)
