@@ -74,6 +74,9 @@ class BatchEnv(ABC):
     def frames(self, shape: tuple[int, int]) -> np.ndarray:
         """The current pixels, (envs, height, width, 3) uint8."""
 
+    def survey(self, max_steps: int) -> None:  # noqa: B027 (most envs know what they report)
+        """Called once, with the longest episode that will be run."""
+
     def goal_frames(self, shape: tuple[int, int]) -> np.ndarray | None:
         return None
 

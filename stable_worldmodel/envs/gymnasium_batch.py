@@ -36,16 +36,10 @@ class GymnasiumBatch(BatchEnv):
         self.bodies = first.get_wrapper_attr("bodies") if first.has_wrapper_attr("push") else ()
         self._observed = flatten(first.observation_space)
 
-        # An env may report success only once it has stepped or ended, and an info's keys must not change.
+        # An env may report success only once it has stepped, and an info's keys must not change.
         first.action_space.seed(0)
         at_reset, stepped = first.reset(seed=0)[1], first.step(first.action_space.sample())[-1]
-        last = stepped
-        while (
-            not (any(name in last for name in _SUCCESS) or last["terminated"] or last["truncated"])
-            and last["step_idx"] < _PROBE_STEPS
-        ):
-            last = first.step(first.action_space.sample())[-1]
-        self.has_success = any(name in last for name in _SUCCESS)
+        self.has_success = any(name in stepped for name in _SUCCESS)
         taken = {
             *self._observed,
             *_SUCCESS,
@@ -70,6 +64,16 @@ class GymnasiumBatch(BatchEnv):
             else np.result_type(np.asarray(at_reset[key]), np.asarray(stepped[key]))
             for key in self._extras
         }
+
+    def survey(self, max_steps: int) -> None:
+        """Some envs mention success only on their last step, so one episode is tried."""
+        first = self.envs[0]
+        first.reset(seed=0)
+        for _ in range(0 if self.has_success else min(max_steps, _PROBE_STEPS)):
+            *_, terminated, truncated, info = first.step(first.action_space.sample())
+            self.has_success = any(name in info for name in _SUCCESS)
+            if self.has_success or terminated or truncated:
+                break
 
     def _make(self) -> gym.Env:
         return MegaWrapper(with_mujoco_factors(make_single(self._env_id, **self._arguments)))

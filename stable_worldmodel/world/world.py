@@ -53,6 +53,7 @@ class World:
         self.terminate_on_success = terminate_on_success
         self.envs = make_batch(self.env_name, **env_kwargs)
         self.envs.num_envs = self.num_envs
+        self.envs.survey(self.max_episode_steps)
         shape = self.envs.image_shape if isinstance(image_shape, str) and image_shape == "auto" else image_shape
         self.image_shape = None if shape is None else checks.image_shape(shape)
 

@@ -80,3 +80,11 @@ def test_the_page_on_new_envs_runs(tmp_path, monkeypatch):
         with h5py.File(name) as file:
             assert len(np.unique(file[f"variation.{factor}"])) == len(file["ep_len"]) > 1
             assert len({frame.tobytes() for frame in file["pixels"][: file["ep_len"][0]]}) > 1
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+@pytest.mark.parametrize("arguments", [{}, {"nested": True}])
+def test_an_env_that_observes_images_trains(tmp_path, arguments):
+    swm.World("test/Lamp-v0", max_episode_steps=6, **arguments).collect(tmp_path / "d.h5", 5)
+    model = swm.train(tmp_path / "d.h5", tmp_path / "m", steps=3, batch_size=4, frameskip=1)
+    assert model.spec.image and all(weights.isfinite().all() for weights in model.state_dict().values())
