@@ -1,5 +1,6 @@
 """The `swm` command."""
 
+import io
 import os
 import sys
 import warnings
@@ -51,6 +52,8 @@ def main(words: Sequence[str] | None = None) -> int:
         return 0 if words else 2
     from stable_worldmodel.cli.arguments import parse
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no error
     sys.path.append(os.getcwd())  # so that a class path can name a module of the user's own
     warnings.formatwarning = lambda message, *unused, **more: f"swm: warning: {message}\n"
     arguments: dict[str, Any] = {}

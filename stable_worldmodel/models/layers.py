@@ -45,7 +45,7 @@ class BatchNorm(nn.modules.batchnorm._BatchNorm):
     def forward(self, rows: Tensor) -> Tensor:
         everyone = gathered(rows) if self.training else rows
         result = super().forward(everyone)
-        return result if everyone is rows else result.chunk(dist.get_world_size())[dist.get_rank()]
+        return result if everyone is rows else result.narrow(0, dist.get_rank() * len(rows), len(rows))
 
 
 class Normalizer(nn.Module):

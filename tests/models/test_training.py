@@ -159,9 +159,10 @@ def test_peer_file_trains_as_it_is(shared_data, tmp_path):
     assert model.record["state_column"] == "state"
 
 
-def test_two_ranks_train_as_one_process_does(small_data, tmp_path):
+@pytest.mark.parametrize("model", ["lewm", "parts"])
+def test_two_ranks_train_as_one_process_does(model, small_data, tmp_path):
     words = [sys.executable, "-m", "stable_worldmodel", "train", str(small_data), str(tmp_path / "two")]
-    flags = "--model lewm --steps 3 --batch-size 16 --precision 32 --learning-rate 1e-5 --heads decoder --devices 2"
+    flags = f"--model {model} --steps 3 --batch-size 16 --precision 32 --learning-rate 1e-5 --heads decoder --devices 2"
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     local = {
@@ -171,9 +172,9 @@ def test_two_ranks_train_as_one_process_does(small_data, tmp_path):
     }
     subprocess.run([*words, *flags.split()], check=True, env=os.environ | local, timeout=200)
     settings = {"steps": 3, "batch_size": 16, "precision": "32", "learning_rate": 1e-5, "heads": ["decoder"]}
-    one = swm.train(small_data, tmp_path / "one", "lewm", **settings).state_dict()
+    one = swm.train(small_data, tmp_path / "one", model, **settings).state_dict()
     for name, weights in swm.load_model(tmp_path / "two").state_dict().items():
-        if not name.startswith("heads"):
+        if not name.startswith(("heads", "dynamics")):  # whose input noise each rank draws for itself
             torch.testing.assert_close(weights, one[name], atol=5e-5, rtol=1e-3, msg=name)
 
 
