@@ -66,6 +66,17 @@ class ScriptedPolicy(BasePolicy):
         self.rng = Streams(seeds, f"policy/{self.seed}")
 
 
+class NoisyPolicy(ScriptedPolicy):
+    """A scripted policy for actions in -1..1, with Gaussian noise of std `action_noise` on each."""
+
+    def __init__(self, action_noise: float = 0.0, seed: int | None = None) -> None:
+        super().__init__(seed)
+        self.action_noise = checks.number("action_noise", action_noise, low=0)
+
+    def noisy(self, action: np.ndarray) -> np.ndarray:
+        return (action + self.rng.normal(0.0, self.action_noise, action.shape[1:])).clip(-1, 1)
+
+
 class RandomPolicy(ScriptedPolicy):
     """Uniform actions; standard normal ones where the action space has no bounds."""
 

@@ -6,10 +6,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel import checks
 from stable_worldmodel.envs.base import Arrays, Outcome, Simulator
 from stable_worldmodel.envs.drawing import BOX, DISC, Outlines, Scene, rectangles
-from stable_worldmodel.policy import BasePolicy, Info, ScriptedPolicy
+from stable_worldmodel.policy import BasePolicy, Info, NoisyPolicy
 from stable_worldmodel.spaces import Box, Dict, Discrete, MultiDiscrete, RGBBox
 from stable_worldmodel.variation import Constraint, Factors, Variation, contrast
 
@@ -223,12 +222,8 @@ class TwoRoom(Simulator):
         return WanderPolicy()
 
 
-class ExpertPolicy(ScriptedPolicy):
+class ExpertPolicy(NoisyPolicy):
     """Heads for the target, through the best door if it is in the other room."""
-
-    def __init__(self, action_noise: float = 0.0, seed: int | None = None) -> None:
-        super().__init__(seed)
-        self.action_noise = checks.number("action_noise", action_noise, low=0)
 
     def get_action(self, info: Info) -> np.ndarray:
         return self._towards(info["sim_state"], self.env.goal)
@@ -246,7 +241,7 @@ class ExpertPolicy(ScriptedPolicy):
         aim = np.where((crossing | in_doorway)[:, None], np.stack([mouth, centre], axis=1), aim)
         way = _wall_frame(aim - here, factors) / factors["agent.speed"]
         action = way / np.maximum(np.abs(way).max(1, keepdims=True), 1)
-        return (action + self.rng.normal(0.0, self.action_noise, (2,))).clip(-1, 1)
+        return self.noisy(action)
 
 
 class WanderPolicy(ExpertPolicy):

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from stable_worldmodel import checks, spaces
+from stable_worldmodel import spaces
 from stable_worldmodel.envs.base import Arrays, Outcome
 from stable_worldmodel.envs.mujoco.env import MujocoEnv
-from stable_worldmodel.policy import BasePolicy, Info, ScriptedPolicy
+from stable_worldmodel.policy import BasePolicy, Info, NoisyPolicy
 from stable_worldmodel.variation import Constraint, Factors
 
 LINK = 0.5
@@ -89,12 +89,8 @@ class Reacher(MujocoEnv):
         return WanderPolicy()
 
 
-class ExpertPolicy(ScriptedPolicy):
+class ExpertPolicy(NoisyPolicy):
     """Turns both joints towards the goal, the shoulder by the shorter way."""
-
-    def __init__(self, action_noise: float = 0.0, seed: int | None = None) -> None:
-        super().__init__(seed)
-        self.action_noise = checks.number("action_noise", action_noise, low=0)
 
     def get_action(self, info: Info) -> np.ndarray:
         return self._towards(info["sim_state"][:, :2], self.env.goal[:, :2], 1.0)
@@ -102,7 +98,7 @@ class ExpertPolicy(ScriptedPolicy):
     def _towards(self, angles: np.ndarray, target: np.ndarray, speed: np.ndarray | float) -> np.ndarray:
         way = target - angles
         way[:, 0] = _wrapped(way[:, 0])
-        return (np.clip(4 * way, -speed, speed) + self.rng.normal(0.0, self.action_noise, (2,))).clip(-1, 1)
+        return self.noisy(np.clip(4 * way, -speed, speed))
 
 
 class WanderPolicy(ExpertPolicy):

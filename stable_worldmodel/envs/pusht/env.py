@@ -11,7 +11,7 @@ from stable_worldmodel.envs.drawing import BOX, Outlines, Scene
 from stable_worldmodel.envs.pusht import shapes
 from stable_worldmodel.envs.pusht.physics import ACTION_REACH, MAX_SPEED, STATE_SIZE, Physics
 from stable_worldmodel.envs.pusht.shapes import ARENA, INSIDE
-from stable_worldmodel.policy import BasePolicy, Info, ScriptedPolicy
+from stable_worldmodel.policy import BasePolicy, Info, NoisyPolicy
 from stable_worldmodel.spaces import Box, Dict, Discrete, RGBBox
 from stable_worldmodel.variation import Constraint, Factors, contrast
 
@@ -216,13 +216,12 @@ class PushT(Simulator):
         return PusherPolicy()
 
 
-class PusherPolicy(ScriptedPolicy):
+class PusherPolicy(NoisyPolicy):
     """Heads for a fresh point on or near the block every `period` steps, each time at another pace."""
 
     def __init__(self, period: int = 8, action_noise: float = 0.1, seed: int | None = None) -> None:
-        super().__init__(seed)
+        super().__init__(action_noise, seed)
         self.period = checks.whole("period", period, 1)
-        self.action_noise = checks.number("action_noise", action_noise, low=0)
 
     def reset(self, seeds: np.ndarray) -> None:
         super().reset(seeds)
@@ -238,4 +237,4 @@ class PusherPolicy(ScriptedPolicy):
             self._pace = self.rng.uniform(0.3, 1.0, (1,))
         way = (self._point - state[:, :2]) / ACTION_REACH
         way *= self._pace / np.maximum(np.sqrt((way**2).sum(1, keepdims=True)), self._pace)
-        return (way + self.rng.normal(0.0, self.action_noise, (2,))).clip(-1, 1)
+        return self.noisy(way)
