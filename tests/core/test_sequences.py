@@ -11,7 +11,7 @@ from stable_worldmodel.variation import Constraint, Variation
 ENVS = ["swm/PushT-v1", "swm/TwoRoom-v1"]
 
 
-@pytest.mark.parametrize("name", ENVS)
+@pytest.mark.parametrize("name", [*ENVS, "swm/Reacher-v1"])
 def test_policies_can_take_over_within_an_episode(name):
     world = swm.World(name, 2, None)
     world.reset(seed=0)

@@ -1,6 +1,7 @@
 """Reacher: a two-link arm, seen from above, takes the pose of a goal image."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -107,10 +108,14 @@ class WanderPolicy(ExpertPolicy):
     def __init__(self, action_noise: float = 0.4, seed: int | None = None) -> None:
         super().__init__(action_noise, seed)
 
+    def reset(self, seeds: np.ndarray) -> None:
+        super().reset(seeds)
+        self._plan: Any = None
+
     def get_action(self, info: Info) -> np.ndarray:
         angles = info["sim_state"][:, :2]
         fresh = np.hstack([self.rng.uniform(-_RANGE, _RANGE, (2,)), self.rng.uniform(0.2, 1.2, (2,))])
-        if not info["step_idx"].any():
+        if self._plan is None:
             self._plan = fresh
         arrived = _gap(angles, self._plan[:, :2]) < SUCCESS_DISTANCE
         self._plan = np.where((arrived | (self.rng.uniform() < 0.06))[:, None], fresh, self._plan)
