@@ -6,10 +6,13 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
+
+CONFIGS, REFERENCE = (Path(__file__).parents[1] / name for name in ("configs", "models"))
 
 
 def parser(about: str | None) -> argparse.ArgumentParser:
@@ -27,6 +30,17 @@ def timed() -> Iterator[dict[str, float]]:
     result.update(cpu=time.process_time() - cpu, wall=time.perf_counter() - wall)
 
 
+def milliseconds(call: Callable[[], Any], at_least: float = 0.3) -> dict[str, float]:
+    """The mean `wall` and `cpu` time of a call, after one that warms up."""
+    call()
+    count, start = 0, time.perf_counter()
+    with timed() as spent:
+        while not count or time.perf_counter() - start < at_least:
+            call()
+            count += 1
+    return {clock: 1000 * seconds / count for clock, seconds in spent.items()}
+
+
 def peak_megabytes() -> float:
     """This process's largest resident size so far."""
     if sys.platform == "win32":
@@ -42,8 +56,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     def text(cell: Any) -> str:
         return f"{float(f'{cell:.3g}'):,.10g}" if isinstance(cell, float) else "" if cell is None else str(cell)
 
-    for line in [header, ["---"] * len(header), *rows]:
-        print("|", " | ".join(map(text, line)), "|")
+    for line in chain([header, ["---"] * len(header)], rows):
+        print("|", " | ".join(map(text, line)), "|", flush=True)
     print()
 
 
@@ -52,6 +66,7 @@ def run_jobs(python: str | None, folder: str, *jobs: dict[str, Any]) -> list[dic
     command = [python or sys.executable, str(Path(__file__).with_name("jobs.py")), folder, json.dumps(jobs)]
     # Thread pools that spin while they wait would count against the peer's CPU time.
     settings = {"STABLEWM_HOME": folder, "OMP_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+    settings |= {"MUJOCO_GL": "egl"} if sys.platform == "linux" else {}
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | settings)
     if done.returncode:
         raise SystemExit(f"A job failed under {command[0]}:\n{done.stderr}")

@@ -6,7 +6,7 @@ from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
-from common import peak_megabytes, timed
+from common import milliseconds, peak_megabytes, timed
 
 import stable_worldmodel as swm
 
@@ -48,16 +48,14 @@ def load(path: str, batches: int, plain: bool = False, **more: Any) -> dict[str,
     }
 
 
-def step(path: str, env: str, side: int, steps: int = 1000) -> dict[str, float]:
-    """Seconds per step of one env with pixels."""
-    world = swm.World(env, num_envs=1, image_shape=(side, side), max_episode_steps=10**6)
-    world.reset(seed=0)
+def step(path: str, env: str, side: int, count: int) -> dict[str, float]:
+    """Milliseconds of a reset that draws all factors, and of a step with pixels."""
+    world = swm.World(env, num_envs=count, image_shape=(side, side), max_episode_steps=10**6)
+    reset = milliseconds(lambda: world.reset(seed=0, options={"variation": ["all"]}))
     advance, action = getattr(world, "step", world.envs.step), 0 * world.envs.action_space.sample()
-    advance(action)
-    with timed() as seconds:
-        for _ in range(steps):
-            advance(action)
-    return {clock: spent / steps for clock, spent in seconds.items()}
+    found = {"reset": reset["wall"], **milliseconds(lambda: advance(action)), "peak": peak_megabytes()}
+    world.close()
+    return found
 
 
 if __name__ == "__main__":

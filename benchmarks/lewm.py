@@ -1,31 +1,31 @@
 """Paper-size LeWM beside the peer's: one CEM plan with the peer's settings, and a training step.
 
-Weights are random, which does not change the cost. The peer's interpreter also needs `transformers`.
+It runs on the GPU if there is one. Weights are random, which does not change the cost. The peer's interpreter also needs `transformers`.
 """
 
 import json
 import subprocess
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import torch
-from common import parser, print_table, timed
+from common import CONFIGS, parser, print_table, timed
 
 import stable_worldmodel as swm
 
 CEM = {"num_samples": 300, "n_steps": 30, "topk": 30}
-CLIPS = 8
+DEVICE, CLIPS, CLOCK = ("cuda", 128, "wall") if torch.cuda.is_available() else ("cpu", 8, "cpu")
 
 
 def ours() -> tuple[torch.nn.Module, Callable[[int], Any], Callable[[], torch.Tensor]]:
     from stable_worldmodel.files import read_yaml
 
-    sizes = read_yaml(Path(__file__).parents[1] / "configs" / "models" / "lewm-paper.yaml")["model_args"]
+    sizes = read_yaml(CONFIGS / "models" / "lewm-paper.yaml")["model_args"]
     spec = swm.models.Spec("pixels", (224, 224, 3), action_size=2, frameskip=5, has_goal=True)
-    model, world = swm.models.model_class("lewm")(spec, **sizes), swm.World("swm/PushT-v1", image_shape=(224, 224))
+    model = swm.models.model_class("lewm")(spec, **sizes).to(DEVICE)
+    world = swm.World("swm/PushT-v1", image_shape=(224, 224))
 
     def plan(rounds: int) -> None:
         solver, objective = (
@@ -36,8 +36,8 @@ def ours() -> tuple[torch.nn.Module, Callable[[int], Any], Callable[[], torch.Te
         world.policy.get_action(world.reset(seed=0)[1])
 
     batch = {
-        "pixels": torch.randint(256, (CLIPS, 4, 224, 224, 3), dtype=torch.uint8),
-        "action": torch.randn(CLIPS, 3, 10),
+        "pixels": torch.randint(256, (CLIPS, 4, 224, 224, 3), dtype=torch.uint8, device=DEVICE),
+        "action": torch.randn(CLIPS, 3, 10, device=DEVICE),
     }
     return model, plan, lambda: sum(model.loss(batch).values())
 
@@ -54,19 +54,22 @@ def peer() -> tuple[torch.nn.Module, Callable[[int], Any], Callable[[], torch.Te
     )
     projectors = [module.MLP(192, 2048, 192, torch.nn.BatchNorm1d) for _ in range(2)]
     model, sigreg = (
-        LeWM(ViTModel(tiny, add_pooling_layer=False), predictor, module.Embedder(10, 10, 192), *projectors),
-        SIGReg(),
+        LeWM(ViTModel(tiny, add_pooling_layer=False), predictor, module.Embedder(10, 10, 192), *projectors).to(DEVICE),
+        SIGReg().to(DEVICE),
     )
 
     def plan(rounds: int) -> None:
-        solver = CEMSolver(model.eval(), **CEM | {"n_steps": rounds})
+        solver = CEMSolver(model.eval(), device=DEVICE, **CEM | {"n_steps": rounds})
         solver.configure(
             action_space=gym.spaces.Box(-1, 1, (1, 2)), n_envs=1, config=swm.PlanConfig(5, 5, action_block=5)
         )
         frames = torch.randn(2, 1, 1, 3, 224, 224)
         solver.solve({"pixels": frames[0], "goal": frames[1], "action": torch.zeros(1, 1, 10)})
 
-    batch = {"pixels": torch.randn(CLIPS, 4, 3, 224, 224), "action": torch.randn(CLIPS, 4, 10)}
+    batch = {
+        "pixels": torch.randn(CLIPS, 4, 3, 224, 224, device=DEVICE),
+        "action": torch.randn(CLIPS, 4, 10, device=DEVICE),
+    }
 
     def loss() -> torch.Tensor:
         found = model.encode(dict(batch))
@@ -85,19 +88,20 @@ def measure(side: str) -> dict[str, float]:
     with timed() as planning:
         plan(CEM["n_steps"])
     optimizer = torch.optim.AdamW(model.train().parameters(), fused=True)
-    for steps in (1, 3):
+    for steps in (2, 3 if DEVICE == "cpu" else 20):
         with timed() as training:
             for _ in range(steps):
-                with torch.autocast("cpu", torch.bfloat16):
+                with torch.autocast(DEVICE, torch.bfloat16):
                     value = loss()
                 optimizer.zero_grad()
                 value.backward()
                 optimizer.step()
+            value.item()  # waits for the GPU
     size = sum(weights.numel() for weights in model.parameters()) / 1e6
     return {
         "Parameters, millions": size,
-        "Plan, CPU s": planning["cpu"],
-        f"Training step of {CLIPS} clips, CPU s": training["cpu"] / steps,
+        f"Plan, {CLOCK} s": planning[CLOCK],
+        f"Training step of {CLIPS} clips, {CLOCK} s": training[CLOCK] / steps,
     }
 
 

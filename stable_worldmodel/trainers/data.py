@@ -1,5 +1,6 @@
 """The data module. A batch is a pure function of (seed, stage, step), which makes resuming exact."""
 
+import time
 import zlib
 from collections import deque
 from collections.abc import Iterator
@@ -21,9 +22,14 @@ _CACHE_BYTES = 4 * 2**30
 
 
 class WorldData(L.LightningDataModule):
-    """Clips for the current `stage`. Ranks take equal shares of one global batch."""
+    """Clips for the current `stage`. Ranks take equal shares of one global batch.
+
+    Attributes:
+        waiting: the seconds for which the current stage has waited for its batches.
+    """
 
     stage: Stage
+    waiting = 0.0
 
     def __init__(self, source: Source, spec: Spec, looks: Looks, seed: int) -> None:
         super().__init__()
@@ -124,6 +130,13 @@ class _Batches:
         self.data = data
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
+        self.data.waiting, asked = 0.0, time.perf_counter()
+        for batch in self._made():
+            self.data.waiting += time.perf_counter() - asked
+            yield batch
+            asked = time.perf_counter()
+
+    def _made(self) -> Iterator[dict[str, Tensor]]:
         data, stage, trainer = self.data, self.data.stage, self.data.trainer
         assert trainer is not None
         each = stage.batch_size // trainer.world_size

@@ -73,11 +73,8 @@ class Monitor(L.Callback):
             # A short stage is over before an early look could help.
             early = stage.steps >= _SAVE_EVERY and step in [round(share * stage.steps) for share in _CHECK_AT]
             if early or step == stage.steps:
-                self.write(
-                    stage.name,
-                    step,
-                    {"seconds": time.perf_counter() - self.started} | self._validate(module, early and self.watch),
-                )
+                times = {"seconds": time.perf_counter() - self.started, "seconds_waiting": self.data.waiting}
+                self.write(stage.name, step, times | self._validate(module, early and self.watch))
 
     def on_train_batch_start(self, trainer: L.Trainer, *unused: Any) -> None:
         if trainer.global_step and trainer.global_step % _SAVE_EVERY == 0:
