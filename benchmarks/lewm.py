@@ -1,6 +1,7 @@
 """Paper-size LeWM beside the peer's: one CEM plan with the peer's settings, and a training step.
 
-It runs on the GPU if there is one. Weights are random, which does not change the cost. The peer's interpreter also needs `transformers`.
+It runs on the GPU if there is one. Weights are random, which does not change the cost.
+The peer's interpreter also needs `transformers`.
 """
 
 import json

@@ -78,6 +78,11 @@ def flag(name: str, value: Any) -> bool:
     return choose(f"value of {name}", str(value), yes + no) in yes
 
 
+def readable(version: int, latest: int) -> None:
+    if version > latest:
+        raise ValueError(f"its format is {version}, and this release reads up to {latest}")
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import a module that comes with an optional extra."""
     try:

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+Arrays = dict[str, np.ndarray]
+"""Named arrays with one row per env, episode or step."""
+
 LABEL = "variation."
 """The prefix of a factor's key in infos and files."""
 
@@ -19,6 +22,11 @@ ACTIONS = ("action", "executed_action")
 def padding(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """What stands where there is no action: NaN, or the smallest integer."""
     return np.full(shape, np.nan if np.dtype(dtype).kind == "f" else np.iinfo(dtype).min, dtype)
+
+
+def holds_images(column: Any) -> bool:
+    """Whether its rows are (height, width, 1 or 3) bytes."""
+    return len(column.shape) == 4 and column.shape[3] in (1, 3) and column.dtype == np.uint8
 
 
 def factors_of(columns: Mapping[str, Any]) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def run(
         progress: show progress and print the table.
     """
     from stable_worldmodel import checks, evaluation, trainers, world
-    from stable_worldmodel.data import inspect_dataset
+    from stable_worldmodel.data import inspect_dataset, provenance
     from stable_worldmodel.evaluation.standard import color_factors
     from stable_worldmodel.evaluation.testsets import TestSet, load_suite
     from stable_worldmodel.models.folder import full_arguments, model_class
@@ -87,8 +87,8 @@ def run(
     if data.exists() and model_folder.exists() and not collecting["overwrite"]:
         # Collection would add episodes, and the model there would no longer match its data.
         stored = inspect_dataset(data)
-        seeds = {run["seed"] for run in stored["provenance"].get("runs", [])}
-        if seeds != {collecting["seed"]} or stored["episodes"] != collecting["episodes"]:
+        seeds = provenance.seeds(stored["provenance"])
+        if seeds != [collecting["seed"]] or stored["episodes"] != collecting["episodes"]:
             raise ValueError(
                 f"{folder} holds a run on {stored['episodes']} episodes of seed {', '.join(map(str, seeds))}. "
                 "Choose another folder, or pass overwrite to replace it."

@@ -3,11 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 MAX_YAML_BYTES = 2**20
@@ -66,6 +68,24 @@ def read_yaml(path: str | Path) -> Any:
     return parse_yaml(text, str(path))
 
 
+def sync(path: Path) -> None:
+    """Wait until a file, or where the system allows a folder's listing, is on the disk."""
+    if path.is_file() or os.name == "posix":
+        handle = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Rename a file that is on the disk. It takes over the permissions of the one that it replaces."""
+    if path.exists():
+        shutil.copymode(path, draft)
+    draft.replace(path)
+    sync(path.parent)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a name to write to, which takes the place of `path` once the block has succeeded."""
@@ -73,16 +93,20 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
+        sync(draft)
+        publish(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8", newline="")
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, **arrays)
 
 
 def write_json(path: Path, data: Any) -> None:

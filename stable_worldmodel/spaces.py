@@ -267,6 +267,10 @@ class Dict(gym.spaces.Dict):
     def defaults(self, count: int) -> Factors:
         return {key: np.repeat(np.asarray(leaf.init_value)[None], count, 0) for key, leaf in self.leaves.items()}
 
+    def current(self) -> Factors:
+        """The leaves' `.value`, as a batch of one."""
+        return {key: np.array([leaf.value]) for key, leaf in self.leaves.items()}
+
     def show(self, factors: Factors, row: int = 0) -> None:
         """Make one row of a batch the leaves' current `.value`."""
         for key, values in factors.items():
@@ -282,9 +286,8 @@ class Dict(gym.spaces.Dict):
 
     def update(self, keys: Iterable[str]) -> None:
         """Draw new values for `keys`; the others keep theirs."""
-        factors = {key: np.array([leaf.value]) for key, leaf in self.leaves.items()}
         variation = Variation(self, {"variation": keys}, always=())
-        self.show(variation.redraw(factors, self.seeds.take(1)))
+        self.show(variation.redraw(self.current(), self.seeds.take(1)))
 
     def reset(self) -> None:
         for leaf in self.leaves.values():

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import hdf5plugin
@@ -25,21 +25,30 @@ def is_wide(column: Any) -> bool:
     return len(column.shape) > 1 and column.dtype.kind != "O" and row_bytes(column) > _WIDE_BYTES
 
 
+def is_text(column: Any) -> bool:
+    """Text is held as Python objects, and so are the variable-length arrays that other programs may store."""
+    return column.dtype.kind == "O" and h5py.check_vlen_dtype(column.dtype) in (None, str, bytes)
+
+
 def create_column(file: h5py.File, name: str, like: Any, scale: int) -> h5py.Dataset:
     """Chunks `scale` times the usual size are quicker to write and slower to read from at random."""
     width, shape = row_bytes(like), like.shape[1:]
     rows = min(_WIDE_CHUNK_BYTES // width, _MAX_BLOCKS) if is_wide(like) else _NARROW_CHUNK_BYTES // width
     layout = {"shape": (0, *shape), "maxshape": (None, *shape), "chunks": (max(rows, 1) * scale, *shape)}
     if like.dtype.kind == "O":
-        return file.create_dataset(name, dtype=h5py.string_dtype(), **layout)
+        return file.create_dataset(name, dtype=h5py.string_dtype() if is_text(like) else like.dtype, **layout)
     codec = hdf5plugin.LZ4(nbytes=width if is_wide(like) else 0)
     return file.create_dataset(name, dtype=like.dtype, fletcher32=True, **layout, **codec)
 
 
 class Column:
-    """Reads rows in compiled code where the layout is ours, and through h5py in anyone else's."""
+    """Reads rows in compiled code where the layout is ours, and through h5py in anyone else's.
 
-    def __init__(self, dataset: h5py.Dataset) -> None:
+    `raw` is the file, opened once more: where reads must seek, HDF5 trusts its own descriptor to stay put.
+    """
+
+    def __init__(self, dataset: h5py.Dataset, raw: BinaryIO) -> None:
+        self._raw = raw
         self._dataset, self.shape, self.dtype = dataset, dataset.shape, dataset.dtype
         self._chunk_rows = dataset.chunks[0] if dataset.chunks else 0
         properties = dataset.id.get_create_plist()
@@ -47,7 +56,7 @@ class Column:
         self._block_rows = 1 if is_wide(self) else self._chunk_rows
 
     @cached_property
-    def _direct(self) -> tuple[int, np.ndarray, tuple[int, int, int, int]] | None:
+    def _direct(self) -> tuple[np.ndarray, tuple[int, int, int, int]] | None:
         """What `read_rows` needs, if it can read this column. A missing chunk has size 0."""
         dataset, width = self._dataset, row_bytes(self)
         if [entry[0] for entry in self._filters] != [hdf5plugin.LZ4_ID, h5py.h5z.FILTER_FLETCHER32]:
@@ -63,7 +72,7 @@ class Column:
 
         dataset.id.chunk_iter(note)
         layout = width, self._block_rows, step // self._block_rows, int(index[:, 1].max(initial=0))
-        return dataset.file.id.get_vfd_handle(), index, layout
+        return index, layout
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         """`rows` is a flat int64 array whose entries are in range."""
@@ -86,7 +95,7 @@ class Column:
 
     def _run(self, rows: np.ndarray, out: np.ndarray, sizes: np.ndarray) -> None:
         assert self._direct is not None
-        if (row := read_rows(*self._direct, rows, out, sizes)) >= 0:
+        if (row := read_rows(self._raw.fileno(), *self._direct, rows, out, sizes)) >= 0:
             raise DamagedRowError(row)
 
     @cached_property
@@ -114,7 +123,7 @@ class Column:
             apart = np.diff(rows // self._chunk_rows) > 0
         else:
             apart = (np.diff(rows // max(1, _SLICE_BYTES // row_bytes(self))) > 0) | (np.diff(rows) > _MAX_GAP)
-        source = self._dataset.asstr() if self.dtype.kind == "O" else self._dataset
+        source = self._dataset.asstr() if is_text(self) else self._dataset
         cuts = [0, *(np.flatnonzero(apart) + 1).tolist(), len(rows)]
         for a, b in pairwise(cuts):
             first, last = int(rows[a]), int(rows[b - 1])

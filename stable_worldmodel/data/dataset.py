@@ -55,7 +55,7 @@ class HDF5Dataset(Dataset):
         self.store = store = Store(path)
         self.path, merged = store.path, dict(keys_to_merge or {})
         self.episodes = np.arange(len(store)) if episodes is None else indices("episode", episodes, len(store)).ravel()
-        self.provenance = provenance.joined([(store.provenance, np.sort(self.episodes))])
+        self.provenance = provenance.joined([(store.provenance, self.episodes)])
         self.lengths = store.lengths[self.episodes]
         self.offsets = np.cumsum(self.lengths) - self.lengths
         self._rows = int(self.lengths.sum())
@@ -73,6 +73,16 @@ class HDF5Dataset(Dataset):
 
     def __len__(self) -> int:
         return self._windows
+
+    def close(self) -> None:
+        """Let go of the file, as Windows needs before it can be replaced. A `with` block does the same."""
+        self.store.close()
+
+    def __enter__(self) -> "HDF5Dataset":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
     def read(self, column: str, rows: Any) -> np.ndarray:
         """Any rows of any column, as (*rows.shape, *row shape) in the stored dtype. Threads may share it."""

@@ -45,7 +45,13 @@ def select_episodes(
         bounds = [*_bounds(store, values, single=True), *_bounds(store, ranges)]
         chosen = _within(store, bounds) & (episodes is None or _listed(store, episodes))
         record = _narrowed(store, chosen, bounds)
-        header = provenance.noted(store.header, record, "select", values=values, ranges=ranges, kept=chosen.sum())
+        how = {
+            "values": values,
+            "ranges": ranges,
+            "kept": chosen.sum(),
+            "run_seeds": provenance.seeds(store.provenance),
+        }
+        header = provenance.noted(store.header, record, "select", **how)
         _copy(journal, header, [(store, np.flatnonzero(chosen))])
     return journal.path
 
@@ -104,10 +110,11 @@ def split_dataset(
             held = order < max(round(share * len(store)), share > 0)
         if held.all() or not held.any():
             raise ValueError(f"This split holds out {held.sum()} of {len(store)} episodes, so one file would be empty.")
+        seeds = provenance.seeds(store.provenance)
         for journal, side, chosen in ((first, "train", ~held), (second, "test", held)):
             record = _narrowed(store, chosen, bounds, outside=side == "train")
             how = {"ranges": ranges} if bounds else {"fraction": share, "seed": seed}
-            header = provenance.noted(store.header, record, "split", side=side, **how)
+            header = provenance.noted(store.header, record, "split", side=side, **how, run_seeds=seeds)
             _copy(journal, header, [(store, np.flatnonzero(chosen))])
     return first.path, second.path
 
@@ -141,6 +148,8 @@ def merge_datasets(sources: list[str | Path], out: str | Path, overwrite: bool =
 def _copy(journal: Journal, header: Header, picks: Sequence[tuple[Store, np.ndarray]]) -> None:
     if not (total := sum(len(episodes) for _, episodes in picks)):
         raise ValueError(f"No episode of {picks[0][0].path} would be left.")
+    for store, _ in picks:
+        store.require_no_loss(journal.path)
     with progress_bar("Copying", total) as advance:
         for store, episodes in picks:
             for group in store.groups(episodes, store.columns):

@@ -11,7 +11,7 @@ from stable_worldmodel.data import provenance
 from stable_worldmodel.data.editing import merge_datasets
 from stable_worldmodel.data.journal import Journal, whole_file
 from stable_worldmodel.data.store import INDEX, empty_header
-from stable_worldmodel.episode import ACTIONS, Episodes, padding
+from stable_worldmodel.episode import ACTIONS, Episodes, holds_images, padding
 from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.variation import dotted
 
@@ -142,7 +142,7 @@ def _from_minari(episode: Any, infos: bool) -> dict[str, Any]:
     if not isinstance(observed, Mapping):
         observed = {"observation": dict(enumerate(observed)) if isinstance(observed, tuple) else observed}
     columns = {name: np.asarray(values) for name, values in dotted(observed)}
-    images = [name for name, v in columns.items() if v.dtype == np.uint8 and v.ndim == 4 and v.shape[3] in (1, 3)]
+    images = [name for name, v in columns.items() if holds_images(v)]
     if len(images) == 1 and "pixels" not in columns:
         columns["pixels"] = columns.pop(images[0])
     extras = {

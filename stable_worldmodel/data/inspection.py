@@ -8,7 +8,7 @@ from PIL import Image
 
 from stable_worldmodel import checks
 from stable_worldmodel.data.store import Store, indices
-from stable_worldmodel.episode import LABEL
+from stable_worldmodel.episode import LABEL, holds_images
 from stable_worldmodel.files import replacing
 from stable_worldmodel.progress import progress_bar
 
@@ -76,7 +76,7 @@ def preview_dataset(
     frames, fps = checks.whole("frames", frames, 1, 1000), checks.number("fps", fps, 0.1, 50)
     with Store(path) as store:
         image = store.columns[store.need([column])[0]]
-        if len(image.shape) != 4 or image.shape[3] not in (1, 3) or image.dtype != np.uint8:
+        if not holds_images(image):
             raise ValueError(f"{column!r} holds {image.dtype} {image.shape[1:]}, not uint8 (height, width, 1 or 3).")
         spread = np.unique(np.linspace(0, len(store) - 1, min(len(store), 8), dtype=int))
         chosen = indices("episode", spread if episodes is None else episodes, len(store)).ravel()

@@ -6,6 +6,7 @@ reader can see is ever modified.
 """
 
 import shutil
+import stat
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -18,8 +19,9 @@ from stable_worldmodel import checks
 from stable_worldmodel.data import store as stores
 from stable_worldmodel.data.provenance import require_same
 from stable_worldmodel.data.store import Header, Store
-from stable_worldmodel.data.writing import Draft, numbered, pack, schema, sync
+from stable_worldmodel.data.writing import Draft, numbered, pack, schema
 from stable_worldmodel.episode import Episodes
+from stable_worldmodel.files import publish, sync
 
 MODES = ("append", "overwrite", "error")
 _AT_RISK = 0.05  # of a run's time may be uncommitted; as a share, it keeps a long run's parts few
@@ -107,12 +109,15 @@ class Journal:
     def _commit(self) -> None:
         assert self._part and self._whole
         start = time.monotonic()
+        finished = self._part.finish(self.header)  # this can fail, so nothing is removed before it
         if self._mode == "overwrite":
             for part in sorted(self._folder.glob("*.h5"), reverse=True):
                 part.unlink()
-            self.path.unlink(missing_ok=True)
+            if self.path.exists():
+                self._whole.path.chmod(self.path.stat().st_mode | stat.S_IWUSR)
+                self.path.unlink()
             self._mode = "append"
-        self._part.publish(self.header, self._next)
+        publish(finished, self._next)
         self._part, self._next = None, stores.next_part(self.path, self.count, self.header)
         sync(self._whole.path)  # or all of it would be waited for at the end
         now = time.monotonic()
@@ -136,7 +141,7 @@ class Journal:
         if self.stored is not None:
             self.stored.close()
         if self._whole:
-            self._whole.publish(self.header, self.path)
+            publish(self._whole.finish(self.header), self.path)
         if self._whole or self.stored:
             for leftover in [*self._folder.glob("*.h5"), *self._folder.glob("*.draft")]:
                 _remove(leftover)

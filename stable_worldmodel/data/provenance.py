@@ -10,6 +10,7 @@ import numpy as np
 
 Provenance = dict[str, Any]
 _LIBRARIES = ("stable-worldmodel", "numpy", "numba", "gymnasium", "pymunk", "mujoco", "mujoco-warp", "h5py")
+_WORLD_ARGUMENTS = ("env_name", "image_shape", "max_episode_steps", "shifts", "terminate_on_success")
 _ABSENT = "absent"
 
 
@@ -50,6 +51,11 @@ def require_same(problem: str, old: Any, new: Any, advice: str = "") -> None:
         raise ValueError(f"{problem}: {'; '.join(found[:5])}{more}. {advice}".strip())
 
 
+def env_arguments(world: Mapping[str, Any]) -> dict[str, Any]:
+    """The env's own among a World's settings."""
+    return {name: value for name, value in world.items() if name not in _WORLD_ARGUMENTS}
+
+
 def shared(provenance: Provenance) -> dict[str, Any]:
     """What holds for every episode of a file."""
     return {key: value for key, value in provenance.items() if key != "runs"}
@@ -57,6 +63,20 @@ def shared(provenance: Provenance) -> dict[str, Any]:
 
 def episodes_of(run: Mapping[str, Any]) -> np.ndarray:
     return np.concatenate([np.arange(*span) for span in run["episodes"]])
+
+
+def seeds(provenance: Provenance) -> list[int]:
+    return sorted({run["seed"] for run in provenance.get("runs", [])})
+
+
+def set_aside(header: Mapping[str, Any], seed: int) -> bool:
+    """Whether a split or a selection has left out episodes of a run. One that names no runs may have."""
+    return any(
+        seed in step.get("run_seeds", seeds(header["provenance"]))
+        if step["step"] in ("split", "select")
+        else any(set_aside({**header, "history": source["history"]}, seed) for source in step.get("sources", ()))
+        for step in header["history"]
+    )
 
 
 def noted(header: Mapping[str, Any], provenance: Provenance, step: str, **details: Any) -> dict[str, Any]:

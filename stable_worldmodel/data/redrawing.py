@@ -14,14 +14,13 @@ from stable_worldmodel.data.journal import whole_file
 from stable_worldmodel.data.store import Store
 from stable_worldmodel.envs import make_batch
 from stable_worldmodel.envs.base import Simulator
-from stable_worldmodel.episode import CLEAN, LABEL, Episodes, LazyColumn, factors_of
+from stable_worldmodel.episode import CLEAN, LABEL, Episodes, factors_of
 from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.shifts import Pipeline, as_specs, shift_episodes
 from stable_worldmodel.shifts.recording import space_of
 from stable_worldmodel.streams import episode_seeds
 from stable_worldmodel.variation import Variation, take
 
-_NOT_FOR_THE_ENV = ("env_name", "image_shape", "max_episode_steps", "shifts", "terminate_on_success")
 _USUAL_OBSERVATIONS = ("pixels", "observation", "state", "proprio")
 
 
@@ -48,12 +47,12 @@ def rerender_dataset(
         overwrite: replace `out`.
     """
     with whole_file(out, overwrite) as journal, Store(source) as store:
+        store.require_no_loss(journal.path)
         if not store.provenance or "sim_state" not in store.columns:
             raise ValueError(f"{store.path} records no env with a sim_state, so its frames cannot be redrawn.")
         record = copy.deepcopy(store.provenance)
         world = record["world"]
-        arguments = {name: value for name, value in world.items() if name not in _NOT_FOR_THE_ENV}
-        with closing(make_batch(world["env_name"], **arguments)) as env:
+        with closing(make_batch(world["env_name"], **provenance.env_arguments(world))) as env:
             assert isinstance(env, Simulator)
             own_shape = world["image_shape"] or env.image_shape
             shape = checks.image_shape(own_shape if image_shape is None else image_shape)
@@ -97,12 +96,7 @@ def _redrawn(batch: Episodes, env: Simulator, look: Variation, shape: tuple[int,
     drawn = look.redraw(take(factors_of(columns), batch.offsets), columns["seed"][batch.offsets])
     for key in [*look.ranges, *look.pinned]:
         columns[LABEL + key] = np.repeat(drawn[key], batch.lengths, axis=0)
-    state, factors = columns["sim_state"], factors_of(columns)
-    columns["pixels"] = LazyColumn(
-        (len(state), *shape, 3),
-        np.dtype(np.uint8),
-        lambda rows: env.render(state[rows], take(factors, rows), shape),
-    )
+    columns["pixels"] = env.lazy_frames(columns["sim_state"], factors_of(columns), shape)
     return Episodes(batch.lengths, columns)
 
 
@@ -142,6 +136,7 @@ def shift_dataset(
     if not (specs := as_specs(shifts)):
         raise ValueError("shifts must list at least one shift.")
     with whole_file(out, overwrite) as journal, Store(source) as store:
+        store.require_no_loss(journal.path)
         usual = [name for name in _USUAL_OBSERVATIONS if name in store.columns]
         observed = store.need(observations or store.provenance.get("observations", usual))
         changed = _keys(store.columns, specs, observed)
@@ -157,7 +152,9 @@ def shift_dataset(
             record["world"]["shifts"] += added
         header = provenance.noted(store.header, record, "shift", shifts=added)
 
-        seeds = store.at_start("seed") if "seed" in store.columns else episode_seeds(0, range(len(store)))
+        seeds = store.at_start("seed") if "seed" in store.columns else np.arange(0)
+        if not record and (seeds.shape != (len(store),) or len(np.unique(seeds)) < len(store)):
+            seeds = episode_seeds(0, range(len(store)))  # a user's column may name a whole run
         with progress_bar("Shifting", len(store)) as advance:
             for group in store.groups(np.arange(len(store)), store.columns):
                 batch = shift_episodes(store.episodes(group, store.columns, changed), specs, observed, seeds[group])

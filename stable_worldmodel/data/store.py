@@ -2,6 +2,7 @@
 
 import json
 import re
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
@@ -69,6 +70,8 @@ class _File:
                 if "SWMR" not in str(error) and "open for write" not in str(error):
                     raise
                 self.h5 = h5py.File(path, swmr=True)
+            self._raw = path.open("rb", buffering=0)
+            self._close_raw = weakref.finalize(self, self._raw.close)
             self._scan(path)
         except (FileNotFoundError, PermissionError, BlockingIOError, IsADirectoryError):
             raise
@@ -76,6 +79,16 @@ class _File:
             cut = re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", str(error))
             cause = f"is truncated to {cut[1]} of its {cut[2]} bytes" if cut else f"is damaged or not HDF5 ({error})"
             raise ValueError(f"{path} {cause}, so no episode of it can be read.") from error
+
+    def close(self) -> None:
+        self._close_raw()
+        self.h5.close()
+
+    def extras(self) -> list[str]:
+        """The names of what the file holds besides a dataset."""
+        attributes = self.h5.attrs.keys() - {"swm_format", *(self.header if self.version else ())}
+        attributes |= {f"{name}'s {key}" for name in self.columns for key in self.h5[name].attrs}
+        return sorted({*attributes, *self.h5.keys() - {*INDEX, *self.columns}})
 
     def _scan(self, path: Path) -> None:
         self.version = self.h5.attrs.get("swm_format")
@@ -96,7 +109,7 @@ class _File:
         if len(overlaps := np.flatnonzero(self.offsets[1:] < ends[:-1])):
             raise ValueError(f"In {path}, ep_len and ep_offset make episode {overlaps[0]} run into the next.")
         self.rows = int(ends.max(initial=0))
-        self.columns = {name: Column(dataset) for name, dataset in datasets.items() if dataset.shape}
+        self.columns = {name: Column(dataset, self._raw) for name, dataset in datasets.items() if dataset.shape}
         for name, column in self.columns.items():
             if column.shape[0] < self.rows:
                 raise ValueError(
@@ -145,7 +158,7 @@ class Store:
 
     def close(self) -> None:
         for file in self._files:
-            file.h5.close()
+            file.close()
         self._files = []
 
     def __enter__(self) -> "Store":
@@ -153,6 +166,11 @@ class Store:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def require_no_loss(self, out: Path) -> None:
+        """Refuse a copy that would take this file's place and lack some of its content."""
+        if out == self.path and (extras := self._files[0].extras()):
+            raise ValueError(f"{out} also holds {', '.join(extras[:9])}, which a copy would lack; choose another name.")
 
     def need(self, names: Iterable[str]) -> list[str]:
         names = [names] if isinstance(names, str) else list(names)

@@ -1,7 +1,6 @@
 """Appending episodes to one HDF5 file that nobody else can see yet."""
 
 import json
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from stable_worldmodel.data.chunks import Packed
 from stable_worldmodel.data.columns import Column, create_column, is_wide
 from stable_worldmodel.data.store import FORMAT_VERSION, INDEX, Header
 from stable_worldmodel.episode import Episodes
+from stable_worldmodel.files import sync
 
 _BUFFERED_BYTES = 2**22
 EPISODE_NUMBERS = ("ep_idx", "episode_idx")
@@ -44,18 +44,8 @@ def schema(columns: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def sync(path: Path) -> None:
-    """Wait until a file, or where the system allows a folder's listing, is on the disk."""
-    if path.is_file() or os.name == "posix":
-        handle = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
-        try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)
-
-
 class Draft:
-    """A new file, or a private copy of a finished one. It is worthless until `publish` has returned."""
+    """A new file, or a private copy of a finished one. It is worthless until `finish` has returned."""
 
     def __init__(self, path: Path, chunk_scale: int = 1) -> None:
         self.path, self._chunk_scale = path, chunk_scale
@@ -67,11 +57,12 @@ class Draft:
         self._bytes = 0
         lengths = self._file["ep_len"][:] if self._datasets else np.arange(0)
         self.episodes, self._rows = len(lengths), int(lengths.sum(dtype=np.int64))
-        self._tails = {
-            name: [Column(dataset).packed(np.arange(self._rows - left, self._rows))]
-            for name, dataset in self._datasets.items()
-            if is_wide(dataset) and (left := self._rows % dataset.chunks[0])
-        }
+        with path.open("rb", buffering=0) as raw:
+            self._tails = {
+                name: [Column(dataset, raw).packed(np.arange(self._rows - left, self._rows))]
+                for name, dataset in self._datasets.items()
+                if is_wide(dataset) and (left := self._rows % dataset.chunks[0])
+            }
 
     def add(self, episodes: Episodes) -> None:
         """Takes packed and numbered episodes."""
@@ -116,8 +107,8 @@ class Draft:
         if left := len(packed) % step:
             self._tails[name] = [packed.last(left)]
 
-    def publish(self, header: Header, path: Path) -> None:
-        """Finish the file and rename it to `path`."""
+    def finish(self, header: Header) -> Path:
+        """Complete the file and wait until it is on the disk."""
         self._flush()
         for name, (tail,) in list(self._tails.items()):
             blank = Packed.of(np.zeros((1, *tail.shape[1:]), tail.dtype))
@@ -128,8 +119,7 @@ class Draft:
         self._file.flush()
         self._file.close()
         sync(self.path)
-        self.path.replace(path)
-        sync(path.parent)
+        return self.path
 
     def discard(self) -> None:
         with suppress(OSError, RuntimeError):

@@ -35,7 +35,7 @@ def register(env_id: str, factory: str, about: str = "", **arguments: Any) -> No
 def make_batch(env_id: str, **arguments: Any) -> "BatchEnv":
     """A registered batch env, the model in an MJCF file, or copies of any other Gymnasium env."""
     env_id = resolve(env_id)
-    if _is_mjcf(env_id):
+    if is_mjcf(env_id):
         return checks.call("argument of an MJCF env", import_module(_MUJOCO).MujocoEnv, {**arguments, "xml": env_id})
     if env_id not in REGISTRY:
         return import_module(f"{__name__}.gymnasium_batch").GymnasiumBatch(env_id, **arguments)
@@ -47,7 +47,7 @@ def make_batch(env_id: str, **arguments: Any) -> "BatchEnv":
 def make_single(env_id: str, **arguments: Any) -> gym.Env:
     """`gym.make`, with the extras' envs registered and errors that name their cause."""
     env_id = resolve(env_id)
-    if _is_mjcf(env_id):
+    if is_mjcf(env_id):
         return import_module(f"{__name__}.single").SingleEnv(env_id, **arguments)
     try:
         return gym.make(env_id, **arguments)
@@ -78,7 +78,7 @@ def with_mujoco_factors(env: gym.Env) -> gym.Env:
     return env
 
 
-def _is_mjcf(env_id: object) -> bool:
+def is_mjcf(env_id: object) -> bool:
     return isinstance(env_id, str | Path) and Path(env_id).suffix.casefold() in (".xml", ".mjcf")
 
 
@@ -87,7 +87,7 @@ def resolve(env_id: str) -> str:
 
     Gymnasium's `module:id` form imports the module that registers it.
     """
-    if _is_mjcf(env_id):
+    if is_mjcf(env_id):
         return str(Path(env_id).expanduser().resolve())
     if isinstance(env_id, str) and ":" in env_id:
         module, name = env_id.split(":", 1)

@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from stable_worldmodel import checks, spaces
+from stable_worldmodel.episode import Arrays, LazyColumn
 from stable_worldmodel.policy import BasePolicy, RandomPolicy
 from stable_worldmodel.variation import OPTIONS, Factors, Variation, take
 
-Arrays = dict[str, np.ndarray]
 Options = Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 """Reset options for all envs, or a list with each env's own."""
 
@@ -253,6 +253,13 @@ class Simulator(BatchEnv):
 
     def frames(self, shape: tuple[int, int]) -> np.ndarray:
         return self.render(self.state, self.factors, shape)
+
+    def lazy_frames(self, state: np.ndarray, factors: Factors, shape: tuple[int, int]) -> LazyColumn:
+        return LazyColumn(
+            (len(state), *shape, 3),
+            np.dtype(np.uint8),
+            lambda rows: self.render(state[rows], take(factors, rows), shape),
+        )
 
     def goal_frames(self, shape: tuple[int, int]) -> np.ndarray | None:
         return None if self.goal is None else self.render(self.goal, self.factors, shape)

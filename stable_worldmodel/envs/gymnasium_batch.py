@@ -9,7 +9,7 @@ from stable_worldmodel.envs import make_single, with_mujoco_factors
 from stable_worldmodel.envs.base import Arrays, BatchEnv, Options, Outcome
 from stable_worldmodel.episode import LABEL, factors_of
 from stable_worldmodel.variation import Factors, take, with_pins
-from stable_worldmodel.wrapper.default import MegaWrapper, flatten, frame_of
+from stable_worldmodel.wrapper.default import MegaWrapper, bodies_of, change_factors, flatten, frame_of
 
 _SUCCESS = ("success", "is_success")
 _PROBE_STEPS = 300
@@ -33,7 +33,7 @@ class GymnasiumBatch(BatchEnv):
         if first.action_space.shape is None:
             raise ValueError(f"{env_id} has actions in {first.action_space}; a World takes arrays and integers.")
         self.variation_space = first.get_wrapper_attr("variation_space")
-        self.bodies = first.get_wrapper_attr("bodies") if first.has_wrapper_attr("push") else ()
+        self.bodies = bodies_of(first)
         self._observed = flatten(first.observation_space)
 
         # An env may report success only once it has stepped, and an info's keys must not change.
@@ -104,9 +104,7 @@ class GymnasiumBatch(BatchEnv):
     def set_factors(self, changes: Factors) -> None:
         super().set_factors(changes)
         for row, env in enumerate(self.envs[: len(self._infos)]):
-            env.get_wrapper_attr("variation_space").show(changes, row)
-            if env.has_wrapper_attr("set_factors"):
-                env.get_wrapper_attr("set_factors")(take(changes, [row]))
+            change_factors(env, take(changes, [row]))
 
     def push(self, body: str, force: np.ndarray) -> None:
         for env, each in zip(self.envs, force, strict=False):

@@ -71,7 +71,7 @@ def evaluate(
     if progress:
         found = [
             f"{one['key']}: half the score is lost between {one['holds']['value']} and {one['breaks']['value']}"
-            f" ({'confirmed' if one['confirmed'] else 'not confirmed'} on fresh episodes)"
+            f" ({'confirmed' if one['confirmed'] else 'not confirmed'} on the suite's episodes)"
             for one in result.get("search", {}).get("breaks", ())
         ]
         tables.print_rows(rows, 2, "\n".join([*found, f"Report: {folder / 'report.html'}"]))

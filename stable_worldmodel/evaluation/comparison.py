@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stable_worldmodel import checks
 from stable_worldmodel.evaluation import statistics as stats
 from stable_worldmodel.evaluation import tables
 
@@ -24,8 +25,7 @@ def load_results(paths: Sequence[str | Path], labels: Sequence[str] | None) -> M
         path = path / "results.json" if path.is_dir() else path
         try:
             result = json.loads(path.read_bytes())
-            if result["format"] > FORMAT:
-                raise ValueError(f"its format is {result['format']}, and this release reads up to {FORMAT}")
+            checks.readable(result["format"], FORMAT)
             results.append((path, result, (result["protocol"]["testset"], result["score"])))
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is not an evaluation's results.json: {error!r}") from error

@@ -1,6 +1,5 @@
 """The OODEvaluator: runs a subject through every scenario of a test set."""
 
-import io
 import json
 import shutil
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ import numpy as np
 
 from stable_worldmodel import __version__, checks
 from stable_worldmodel.data import load_dataset
+from stable_worldmodel.data.provenance import env_arguments
 from stable_worldmodel.envs import resolve
 from stable_worldmodel.evaluation import novelty, recorded, results
 from stable_worldmodel.evaluation.comparison import FORMAT
@@ -21,10 +21,16 @@ from stable_worldmodel.evaluation.subject import Subject
 from stable_worldmodel.evaluation.suite import Scenario, Suite, blame
 from stable_worldmodel.evaluation.testsets import TestSet, load_suite, make_world
 from stable_worldmodel.evaluation.trial import Trial
-from stable_worldmodel.files import replacing
+from stable_worldmodel.files import write_arrays
 from stable_worldmodel.progress import progress_bar
+from stable_worldmodel.shifts import MODES
 from stable_worldmodel.variation import dotted
-from stable_worldmodel.world.replay import env_arguments, fingerprints
+from stable_worldmodel.world.replay import fingerprints
+
+
+def _is_live(dataset: Any) -> bool:
+    """Whether the episodes run in an env, rather than being clips of a file."""
+    return dataset is None or "sim_state" in dataset.column_names
 
 
 class OODEvaluator:
@@ -58,64 +64,38 @@ class OODEvaluator:
         device: str = "auto",
         progress: bool = True,
     ) -> None:
-        self.subject = subject = Subject(model, plan, device)
-        self.progress, dataset = progress, None if data is None else load_dataset(data)
-        frozen = None if suite is None else load_suite(suite)
-        if isinstance(frozen, TestSet) and (episodes, seed, data) != (None, None, None):
-            raise ValueError("A frozen test set has its own episodes; `episodes`, `seed` and `data` do not apply.")
-        trained_on = subject.record.get("split", {}).get("fingerprints", ())
-        live = dataset is None or "sim_state" in dataset.column_names
-        origin = (dataset.provenance if dataset is not None else subject.record).get("world", {})
-
-        if isinstance(frozen, TestSet):
-            chosen = frozen.suite.tried_in(resolve(env or frozen.suite.env or ""), {})
+        self.subject, self.progress = Subject(model, plan, device), progress
+        dataset, given = None if data is None else load_dataset(data), None if suite is None else load_suite(suite)
+        if isinstance(given, TestSet):
+            if (episodes, seed, data) != (None, None, None):
+                raise ValueError("A frozen test set has its own episodes; `episodes`, `seed` and `data` do not apply.")
+            chosen = given.suite.tried_in(resolve(env or given.suite.env or ""), {})
         else:
-            chosen = self._suite(frozen, env, origin, live, dataset is None, image_shape).resized(episodes, seed)
-        if subject.model and chosen.goal_offset < subject.model.spec.frameskip:
-            raise ValueError(
-                f"{chosen.source}: goal_offset is shorter than one step of the model, {subject.model.spec.frameskip}."
-            )
+            chosen = self._suite(given, env, dataset, image_shape).resized(episodes, seed)
+        world = make_world(chosen, self.subject.image_shape(image_shape)) if _is_live(dataset) else None
+        self.subject.require_fit(chosen, world, data)
 
-        if subject.model:
-            image_shape = subject.model.spec.image_shape[:2] if subject.model.spec.image == "pixels" else None
-        world = make_world(chosen, image_shape) if live else None
-        if world is not None:
-            trained_in = subject.record.get("world", {}).get("env_name", world.env_name)
-            if trained_in != world.env_name:
-                raise ValueError(f"The model was trained in {trained_in}, not in {world.env_name}.")
-            subject.check_renderer(world.envs)
-        elif not (subject.model and subject.model.predicts and subject.record.get("probed")):
-            raise ValueError(
-                f"{data} holds no simulator state, so it takes a world model trained with a `state` column."
-            )
-
-        if subject.model and not (subject.acts or (subject.model.predicts and subject.record.get("probed"))):
-            raise ValueError("The model has no goal or reward to plan for, and no state to be scored against.")
-
-        if isinstance(frozen, TestSet):
-            self.testset = frozen
+        trained_on = self.subject.record.get("split", {}).get("fingerprints", ())
+        if isinstance(given, TestSet):
+            self.testset = given
         elif dataset is not None:
             self.testset = recorded.from_dataset(chosen, dataset, trained_on, world)
         else:
             self.testset = TestSet.draw(chosen, world)
-        self._same_file = not live and bool(np.isin(fingerprints(dataset), trained_on).any())
+        self._same_file = world is None and bool(np.isin(fingerprints(dataset), trained_on).any())
         size = None if batch_size is None else checks.whole("batch_size", batch_size, 1)
-        self.trial = Trial(subject, self.testset, world, dataset, size)
+        self.trial = Trial(self.subject, self.testset, world, dataset, size)
+
         self.skipped, self.indices = dict(self.testset.skipped), []
         for index, scenario in enumerate(self.testset.suite.scenarios):
-            try:
-                with blame(chosen.source, f"scenario {scenario.name!r}"):
-                    self.trial.check(index)
+            with chosen.trying(scenario, self.skipped):
+                self.trial.check(index)
                 self.indices.append(index)
-            except ValueError as error:
-                if not (chosen.lenient and index):
-                    raise
-                self.skipped[scenario.name] = str(error.__cause__)
 
-    def _suite(
-        self, given: Any, env: str | None, origin: Mapping[str, Any], live: bool, fresh: bool, image_shape: Any
-    ) -> Suite:
-        subject, named = self.subject, env or origin.get("env_name") or (given and given.env)
+    def _suite(self, given: Any, env: str | None, dataset: Any, image_shape: Any) -> Suite:
+        subject, live = self.subject, _is_live(dataset)
+        origin = (dataset is not None and dataset.provenance.get("world")) or subject.record.get("world", {})
+        named = env or origin.get("env_name") or (given and given.env)
         env = resolve(named) if named and live else None
         arguments = env_arguments(origin) if env == origin.get("env_name") else {}
         if given is not None:
@@ -123,7 +103,7 @@ class OODEvaluator:
         if env is None and live:
             raise ValueError("Name the `env` to evaluate in, or a dataset as `data`: the model's own data did not say.")
         # The nominal scenario keeps what all training episodes were pinned to.
-        pins = subject.record.get("seen", {}).get("pinned") if fresh else None
+        pins = subject.record.get("seen", {}).get("pinned") if dataset is None else None
         pixels = subject.reads_pixels and bool(subject.model or make_world(Suite(env), image_shape).image_shape)
         return standard_suite(
             env,
@@ -138,9 +118,8 @@ class OODEvaluator:
         folder = None if out is None else Path(out).expanduser()
         testset, about = self.testset, self.subject.describe()
         # Nothing tells whether a plain policy is still the same one, so its runs start afresh.
-        key = sha256(json.dumps([testset.hash, about["policy"], about.get("bf16"), __version__]).encode()).hexdigest()[
-            :16
-        ]
+        identity = [testset.hash, about["policy"], about.get("device"), about.get("bf16"), __version__]
+        key = sha256(json.dumps(identity).encode()).hexdigest()[:16]
         partial = folder / f".partial-{key}" if folder and self.subject.model else None
         measured = []
         with progress_bar("Evaluating", len(self.indices), self.progress) as advance:
@@ -188,9 +167,7 @@ class OODEvaluator:
                 return dict(stored)
         measured = self.trial.measure(index)
         if path:
-            np.savez(buffer := io.BytesIO(), allow_pickle=False, **measured)
-            with replacing(path) as draft:
-                draft.write_bytes(buffer.getvalue())
+            write_arrays(path, measured)
         return measured
 
     def _describe(self, index: int, measured: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -232,4 +209,4 @@ class OODEvaluator:
         ]
         if not swept or shifts[0]["params"].keys() - {swept[0], "keys", "steps", "param", "index"}:
             return None
-        return 1.0 if swept[0] == "factor" else 0.0 if shifts[0]["target"] != "dynamics" else None
+        return MODES[shifts[0]["target"]][shifts[0]["mode"]].neutral(swept[0])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from stable_worldmodel.data import write_dataset
+from stable_worldmodel.envs import is_mjcf
 from stable_worldmodel.evaluation import bench
 from stable_worldmodel.evaluation.standard import standard_suite
 from stable_worldmodel.evaluation.suite import Suite, blame
@@ -24,7 +25,9 @@ def freeze(
 ) -> Path:
     if out.suffix.casefold() != ".npz":
         raise ValueError(f"A test set's file name ends in .npz; got {out}.")
-    if isinstance(source, str) and not Path(source).expanduser().is_file() and not Path(source).suffix:
+    if is_mjcf(source) or (
+        isinstance(source, str) and not Path(source).expanduser().is_file() and not Path(source).suffix
+    ):
         pixels = make_world(Suite(source, source="the test set"), image_shape).image_shape is not None
         source = standard_suite(source, pixels)
     given = load_suite(source)

@@ -6,12 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stable_worldmodel.episode import Episodes
+from stable_worldmodel.episode import Arrays, Episodes
 from stable_worldmodel.evaluation.bench import grid, read
 from stable_worldmodel.models import WorldModel
 from stable_worldmodel.models.running import encode_arrays, fast_math, in_chunks
-
-Arrays = dict[str, np.ndarray]
 
 
 def control(episodes: Episodes) -> Arrays:

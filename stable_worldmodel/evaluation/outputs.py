@@ -6,15 +6,13 @@ import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from stable_worldmodel.evaluation import tables
+from stable_worldmodel.evaluation.comparison import Result
 from stable_worldmodel.evaluation.report import report_page
 from stable_worldmodel.files import write_text
-
-Result = Mapping[str, Any]
 
 
 def write_tables(folder: Path, rows: tables.Rows) -> None:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from stable_worldmodel.episode import LABEL, Episodes
+from stable_worldmodel.episode import LABEL, Episodes, factors_of
 from stable_worldmodel.evaluation.suite import Suite, blame
 from stable_worldmodel.evaluation.testsets import TestSet, worth_keeping
 from stable_worldmodel.streams import episode_seeds
+from stable_worldmodel.variation import take
 from stable_worldmodel.world import World
 from stable_worldmodel.world.replay import fingerprints, require_same_picture
 from stable_worldmodel.wrapper.default import labels
@@ -68,7 +69,7 @@ def from_dataset(suite: Suite, dataset: Any, trained_on: Sequence[int], world: W
         name: dataset.read(name, starts) for name in factors
     }
     recorded["state"] = dataset.read("sim_state", starts)
-    if "pixels" in dataset.column_names and not dataset.provenance["world"].get("shifts"):
-        first = {name.removeprefix(LABEL): recorded[name][:1] for name in factors}
+    if "pixels" in dataset.column_names and dataset.provenance and not dataset.provenance["world"]["shifts"]:
+        first = take(factors_of(recorded), [0])
         require_same_picture(env, recorded["state"][:1], first, dataset.read("pixels", starts[:1]), str(dataset.path))
     return TestSet.stage(suite, world, seeds, actions, recorded)

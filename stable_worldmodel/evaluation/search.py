@@ -85,7 +85,7 @@ def search(make: Callable[..., OODEvaluator], start: OODEvaluator, budget: int, 
 
     def attempt(points: list[tuple[Ray, float]]) -> list[float]:
         trial = replace(suite, scenarios=unique(points), seed=suite.seed + 1, episodes=_EPISODES, lenient=True)
-        result = make(suite=trial, progress=False).run()
+        result = make(suite=trial, progress=False, **{"data": None} if world else {}).run()
         advance(len(points))
         return [one["mean"] if one else 1.0 for one in kept(points, result)]
 

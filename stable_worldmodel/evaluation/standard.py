@@ -39,12 +39,10 @@ def color_factors(space: spaces.Dict) -> list[str]:
 
 
 def ends(leaf: spaces.Factor, widths: float) -> tuple[float, float]:
-    """The training range, widened each way by `widths` of itself, but by no more than most of the way to its limits."""
+    """The training range, widened each way by `widths` of itself, or of the way to its limits if that is less."""
     (low, high), (least, most) = ([float(end.flat[0]) for end in pair] for pair in (leaf.range, leaf.limits))
-    share = min(widths, 0.9) if widths < 1 else 1
-    return low - min(widths * (high - low), share * (low - least)), high + min(
-        widths * (high - low), share * (most - high)
-    )
+    reach, share = widths * (high - low), min(widths, 1)
+    return low - min(reach, share * (low - least)), high + min(reach, share * (most - high))
 
 
 def filled(leaf: spaces.Factor, value: float) -> Any:

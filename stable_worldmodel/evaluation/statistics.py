@@ -88,12 +88,12 @@ def ratio(values: np.ndarray, nominal: np.ndarray, binary: bool = False) -> Esti
     return mean(value + (values - value * nominal) / nominal.mean())
 
 
-def cvar(values: np.ndarray, worst_is_high: bool, share: float = 0.1) -> Estimate:
-    """The mean of the worst `share` of episodes."""
+def cvar(values: np.ndarray, worst_is_high: bool) -> Estimate:
+    """The mean of the worst tenth of episodes."""
     (values,) = _paired(values)
     if not len(values):
         return None
-    sign, count = 1 if worst_is_high else -1, math.ceil(share * len(values))
+    sign, count = 1 if worst_is_high else -1, math.ceil(0.1 * len(values))
     edge = np.sort(sign * values)[-min(count + 1, len(values))]
     return mean(sign * (edge + np.maximum(sign * values - edge, 0) * len(values) / count))
 

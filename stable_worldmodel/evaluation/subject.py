@@ -1,6 +1,7 @@
 """What is being evaluated: a world model with its planner, or a plain policy."""
 
 import base64
+import copy
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from stable_worldmodel.envs.base import BatchEnv, Simulator
-from stable_worldmodel.evaluation.suite import Scenario
+from stable_worldmodel.evaluation.suite import Scenario, Suite
 from stable_worldmodel.models import WorldModel, load_model
 from stable_worldmodel.models.running import (
     choose_device,
@@ -22,6 +23,7 @@ from stable_worldmodel.models.running import (
 from stable_worldmodel.planning import WorldModelPolicy
 from stable_worldmodel.policy import as_policy
 from stable_worldmodel.shifts import MODES
+from stable_worldmodel.world import World
 from stable_worldmodel.world.replay import require_same_picture
 
 
@@ -33,6 +35,8 @@ class Subject:
         if isinstance(given, str | Path):
             self.name = Path(given).resolve().parent.name if self.name == "model" else self.name
             given = load_model(given, choose_device(device))
+        elif isinstance(given, WorldModel) and device.casefold() != "auto" and choose_device(device) != given.device:
+            given = copy.deepcopy(given).to(choose_device(device))
         if plan and not isinstance(given, WorldModel):
             raise ValueError("`plan` sets up a world model's planner, but a policy was given.")
         if plan and "model" in plan:
@@ -78,7 +82,32 @@ class Subject:
             about |= {"device": self.model.device.type, "bf16": has_fast_bf16(self.model.device)}
         return about
 
-    def check_renderer(self, env: BatchEnv) -> None:
+    def image_shape(self, otherwise: Any) -> Any:
+        """Of the pixels that a World must draw for it. A plain policy does not say."""
+        if self.model is None:
+            return otherwise
+        return self.model.spec.image_shape[:2] if self.model.spec.image == "pixels" else None
+
+    def require_fit(self, suite: Suite, world: World | None, data: Any) -> None:
+        """Raise unless the suite can score it: in `world`, or without one on the clips of `data`."""
+        model, scored = self.model, self.model and self.model.predicts and self.record.get("probed")
+        if model and suite.goal_offset < model.spec.frameskip:
+            raise ValueError(
+                f"{suite.source}: goal_offset is shorter than one step of the model, {model.spec.frameskip}."
+            )
+        if world is not None:
+            trained_in = self.record.get("world", {}).get("env_name", world.env_name)
+            if trained_in != world.env_name:
+                raise ValueError(f"The model was trained in {trained_in}, not in {world.env_name}.")
+            self._check_renderer(world.envs)
+        elif not scored:
+            raise ValueError(
+                f"{data} holds no simulator state, so it takes a world model trained with a `state` column."
+            )
+        if not (self.acts or scored):
+            raise ValueError("The model has no goal or reward to plan for, and no state to be scored against.")
+
+    def _check_renderer(self, env: BatchEnv) -> None:
         """The env must draw a training frame as it was drawn then."""
         reference = self.record.get("reference")
         if reference and self.model and isinstance(env, Simulator):

@@ -148,6 +148,17 @@ class Suite:
             given = checks.entries("suite key", content, [f.name for f in fields(cls) if f.name != "source"])
         return cls(**given, source=where)
 
+    @contextmanager
+    def trying(self, scenario: Scenario, skipped: dict[str, str]) -> Iterator[None]:
+        """A ValueError in the block names the scenario; in a lenient suite, it goes into `skipped` instead."""
+        try:
+            with blame(self.source, f"scenario {scenario.name!r}"):
+                yield
+        except ValueError as error:
+            if not self.lenient or scenario.name == NOMINAL:
+                raise
+            skipped[scenario.name] = str(error.__cause__)
+
     def resized(self, episodes: int | None, seed: int | None) -> "Suite":
         """This suite with the overrides that are not None."""
         return replace(

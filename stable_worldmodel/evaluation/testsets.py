@@ -1,6 +1,5 @@
 """A suite with its episodes drawn: starts, goals, actions and factor values, in one small file."""
 
-import io
 import json
 import zipfile
 import zlib
@@ -14,19 +13,18 @@ import numpy as np
 
 from stable_worldmodel import checks
 from stable_worldmodel.envs.base import Simulator
-from stable_worldmodel.episode import Episodes, factors_of
+from stable_worldmodel.episode import Arrays, Episodes, factors_of
 from stable_worldmodel.evaluation import bench
 from stable_worldmodel.evaluation.suite import Scenario, Suite, blame
-from stable_worldmodel.files import replacing
+from stable_worldmodel.files import write_arrays
 from stable_worldmodel.policy import BasePolicy
 from stable_worldmodel.streams import episode_seeds
-from stable_worldmodel.variation import Factors, Variation
+from stable_worldmodel.variation import Factors, Variation, take
 from stable_worldmodel.world import World
 from stable_worldmodel.wrapper.default import labels
 
 FORMAT = 1
 _MAX_BYTES = 2**32
-Arrays = dict[str, np.ndarray]
 
 
 def make_world(suite: Suite, image_shape: Any = None) -> World:
@@ -98,16 +96,11 @@ class TestSet:
         recorded: Arrays | None = None,
     ) -> "TestSet":
         """Set up each scenario. Goals come from replaying the actions in it, so they can be reached in it."""
-        scenes, scenarios, skipped = [], [], {}
+        scenes, scenarios, skipped = [], [], dict[str, str]()
         for scenario in suite.scenarios:
-            try:
-                with blame(suite.source, f"scenario {scenario.name!r}"):
-                    scenes.append(_scene(suite, scenario, world, seeds, actions, recorded))
+            with suite.trying(scenario, skipped):
+                scenes.append(_scene(suite, scenario, world, seeds, actions, recorded))
                 scenarios.append(scenario)
-            except ValueError as error:
-                if not (suite.lenient and scenarios):
-                    raise
-                skipped[scenario.name] = str(error.__cause__)
         stacked = {name: np.stack([scene[name] for scene in scenes]) for name in scenes[0]}
         return cls(replace(suite, scenarios=scenarios, env=world.env_name), seeds, actions, stacked, skipped)
 
@@ -133,10 +126,8 @@ class TestSet:
         return _hash(self._content())
 
     def save(self, path: str | Path) -> None:
-        buffer, content = io.BytesIO(), self._content()
-        np.savez_compressed(buffer, allow_pickle=False, hash=np.array(_hash(content)), **content)
-        with replacing(Path(path).expanduser()) as draft:
-            draft.write_bytes(buffer.getvalue())
+        content = self._content()
+        write_arrays(Path(path).expanduser(), {"hash": np.array(_hash(content)), **content})
 
     @classmethod
     def load(cls, path: str | Path) -> "TestSet":
@@ -147,8 +138,7 @@ class TestSet:
                 arrays = dict(file)
             stored = str(arrays.pop("hash"))
             header = json.loads(arrays["header"].tobytes())
-            if header["format"] > FORMAT:
-                raise ValueError(f"its format is {header['format']}, and this release reads up to {FORMAT}")
+            checks.readable(header["format"], FORMAT)
             if _hash(arrays) != stored:
                 raise ValueError("its content does not match its hash")
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -176,8 +166,7 @@ def _hash(arrays: Arrays) -> str:
 
 def _ends(episodes: Episodes) -> tuple[np.ndarray, np.ndarray, Factors]:
     states, first = episodes.columns["sim_state"], episodes.offsets
-    factors = {key: values[first] for key, values in factors_of(episodes.columns).items()}
-    return states[first], states[first + episodes.lengths - 1], factors
+    return states[first], states[first + episodes.lengths - 1], take(factors_of(episodes.columns), first)
 
 
 def worth_keeping(suite: Suite, env: Any, episodes: Episodes) -> np.ndarray:

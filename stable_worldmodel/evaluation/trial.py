@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from stable_worldmodel.envs.base import Simulator
-from stable_worldmodel.episode import CLEAN, Episodes, factors_of
+from stable_worldmodel.episode import CLEAN, Arrays, Episodes, factors_of
 from stable_worldmodel.evaluation import bench, measures, novelty, recorded
 from stable_worldmodel.evaluation.subject import Subject
 from stable_worldmodel.evaluation.testsets import TestSet
@@ -15,7 +15,6 @@ from stable_worldmodel.shifts import shift_episodes
 from stable_worldmodel.variation import take
 from stable_worldmodel.world import World
 
-Arrays = dict[str, np.ndarray]
 _FRAME_BYTES = 2**28
 _PICTURE = (96, 96)
 _FLOORS = {"random": RandomPolicy, "do_nothing": bench.DoNothingPolicy}

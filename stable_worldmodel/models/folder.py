@@ -99,8 +99,7 @@ def load_model(folder: str | Path, device: str | torch.device = "cpu") -> WorldM
         raise FileNotFoundError(f"{folder} holds no finished model: it has no config.json.{hint}")
     try:
         record, split = (json.loads((folder / name).read_bytes()) for name in ("config.json", "split.json"))
-        if (version := record.pop("format")) > FORMAT:
-            raise ValueError(f"its format is {version}, and this release reads up to {FORMAT}")
+        checks.readable(record.pop("format"), FORMAT)
         with torch.random.fork_rng(devices=[]):
             model = build(
                 record["model"],

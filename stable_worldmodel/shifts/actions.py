@@ -15,7 +15,7 @@ class Oppose(Shift):
     """Takes `eps` off the action's length."""
 
     mode, targets = "oppose", ("action",)
-    eps: float = within(0.2, 0)
+    eps: float = within(0.2, 0, neutral=0.0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         def oppose(value: np.ndarray, strength: float) -> np.ndarray:
@@ -30,7 +30,7 @@ class Rotate(Shift):
     """Turns a 2-D action by `degrees`, from its first axis towards its second."""
 
     mode, targets = "rotate", ("action",)
-    degrees: float = 60.0
+    degrees: float = within(60.0, neutral=0.0)
 
     def check(self, space: Any) -> None:
         if space.shape != (2,):

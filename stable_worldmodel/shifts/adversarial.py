@@ -21,7 +21,7 @@ class Adversarial(Shift):
     """
 
     mode, remembers = "adversarial", False
-    eps: float = within(0.05, 0)
+    eps: float = within(0.05, 0, neutral=0.0)
     steps: int = within(10, 1, 10_000)
     actor: Callable[[Any], Any] | None = None
 

@@ -20,9 +20,9 @@ MODES: dict[str, dict[str, type["Shift"]]] = {
 }
 
 
-def within(default: Any, low: float = -np.inf, high: float = np.inf) -> Any:
-    """A numeric parameter with bounds."""
-    return field(default=default, metadata={"bounds": (low, high)})
+def within(default: Any, low: float = -np.inf, high: float = np.inf, neutral: float | None = None) -> Any:
+    """A numeric parameter with bounds. At `neutral` the shift does nothing, so a sweep's curve starts there."""
+    return field(default=default, metadata={"bounds": (low, high), "neutral": neutral})
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,10 @@ class Shift:
         low, high = self.low_high()
         if low > high:
             raise ValueError(f"The {self.mode} shift has low ({low:g}) above high ({high:g}).")
+
+    @classmethod
+    def neutral(cls, name: str) -> float | None:
+        return next((each.metadata.get("neutral") for each in fields(cls) if each.name == name), None)
 
     def choose(self, name: str, allowed: Iterable[str]) -> None:
         """Check a parameter that is one of a few words."""

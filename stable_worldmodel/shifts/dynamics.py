@@ -83,7 +83,7 @@ class Scale(FactorShift):
     """Multiplies by `factor`."""
 
     mode, exact = "scale", True
-    factor: float = 1.0
+    factor: float = within(1.0, neutral=1.0)
 
     def draw(self, rng: Streams) -> np.ndarray:
         return np.full(len(rng), self.factor)
@@ -156,7 +156,7 @@ class Push(Shift):
 
     mode, targets = "push", ("dynamics",)
     body: str = "torso"
-    force: float = 50.0
+    force: float = within(50.0, neutral=0.0)
     interval: int = within(200, 1)
     duration: int = within(10, 1)
     direction: Any = "random_xy"

@@ -26,7 +26,7 @@ class Gauss(Shift):
     mode, targets = "gauss", _ANY_SIGNAL
     remembers = False
     mu: float = 0.0
-    sigma: float = within(0.05, 0)
+    sigma: float = within(0.05, 0, neutral=0.0)
 
     def reach(self) -> float:
         return abs(self.mu) + 4 * self.sigma
@@ -42,7 +42,7 @@ class Uniform(Shift):
 
     mode, targets = "uniform", _ANY_SIGNAL
     remembers = False
-    range: float = within(0.1, 0)
+    range: float = within(0.1, 0, neutral=0.0)
     low: float | None = None
     high: float | None = None
 
@@ -63,8 +63,8 @@ class Offset(Shift):
 
     mode, targets = "shift", _ANY_SIGNAL
     remembers = False
-    shift: float | None = None
-    value: float = 0.0
+    shift: float | None = within(None, neutral=0.0)
+    value: float = within(0.0, neutral=0.0)
 
     def reach(self) -> float:
         return abs(self.value if self.shift is None else self.shift)
@@ -82,7 +82,7 @@ class Bias(Shift):
     remembers = False
     low: float = -0.05
     high: float = 0.05
-    sigma: float = within(0.0, 0)
+    sigma: float = within(0.0, 0, neutral=0.0)
 
     def reach(self) -> float:
         return 4 * self.sigma or max(-self.low, self.high)
@@ -99,7 +99,7 @@ class Relative(Shift):
     """Gaussian noise at `frac` of each element's scale: `ref_std`, or else a running estimate."""
 
     mode = "relative"
-    frac: float = within(0.05, 0)
+    frac: float = within(0.05, 0, neutral=0.0)
     ref_std: Sequence[float] | float | None = None
 
     def __post_init__(self) -> None:

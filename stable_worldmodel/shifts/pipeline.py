@@ -11,6 +11,7 @@ import numpy as np
 from numba import njit
 
 from stable_worldmodel import checks, spaces
+from stable_worldmodel.episode import Arrays
 from stable_worldmodel.shifts.adversarial import Adversarial
 from stable_worldmodel.shifts.base import Shift, as_specs, bounds_of, is_image
 from stable_worldmodel.shifts.dynamics import FactorShift, Push
@@ -19,7 +20,6 @@ from stable_worldmodel.shifts.sensors import Ledger, RewardDelay
 from stable_worldmodel.streams import Streams
 from stable_worldmodel.variation import Factors
 
-Arrays = dict[str, np.ndarray]
 _SCALAR = gym.spaces.Box(-np.inf, np.inf, (), np.float64)
 
 

@@ -41,7 +41,7 @@ class Blur(ImageShift):
     """Gaussian blur."""
 
     mode = "blur"
-    sigma: float = within(1.0, 0, 100)
+    sigma: float = within(1.0, 0, 100, neutral=0.0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         def blur(value: np.ndarray, strength: float) -> np.ndarray:
@@ -81,11 +81,15 @@ def _convolve(images: np.ndarray, weights: np.ndarray) -> np.ndarray:
 class Occlusion(ImageShift):
     """`count` patches, each side `size` of the image's, placed per episode. They bounce about at `speed`."""
 
-    mode, remembers = "occlusion", True
-    size: float = within(0.25, 0, 1)
-    count: int = within(1, 0, 1000)
+    mode = "occlusion"
+    size: float = within(0.25, 0, 1, neutral=0.0)
+    count: int = within(1, 0, 1000, neutral=0.0)
     color: Any = (128, 128, 128)
     speed: float = within(0.0, 0)
+
+    @property
+    def remembers(self) -> bool:  # type: ignore[override]
+        return self.speed > 0
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         sides, fill = np.array(space.shape[:2]), levels(space, self.color)
@@ -119,7 +123,7 @@ class Brightness(ImageShift):
     """Multiplies every level by `factor`."""
 
     mode = "brightness"
-    factor: float = within(1.5, 0)
+    factor: float = within(1.5, 0, neutral=1.0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         return lambda value, strength: _stretch(value, float(space.low.min()), strength * (self.factor - 1))
@@ -130,7 +134,7 @@ class Contrast(ImageShift):
     """Multiplies every level's distance from the frame's mean by `factor`."""
 
     mode = "contrast"
-    factor: float = within(0.5, 0)
+    factor: float = within(0.5, 0, neutral=1.0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         return lambda value, strength: _stretch(
@@ -178,7 +182,7 @@ class Hue(ColorMix):
     """Turns colours about the grey axis; 120 degrees takes red to green."""
 
     mode = "hue"
-    degrees: float = 60.0
+    degrees: float = within(60.0, neutral=0.0)
 
     def matrix(self, strength: float) -> np.ndarray:
         angle = math.radians(strength * self.degrees)
@@ -191,7 +195,7 @@ class Grayscale(ColorMix):
     """Moves colours by `amount` of the way to their luma."""
 
     mode = "grayscale"
-    amount: float = within(1.0, 0, 1)
+    amount: float = within(1.0, 0, 1, neutral=0.0)
 
     def matrix(self, strength: float) -> np.ndarray:
         return (1 - strength * self.amount) * np.eye(3) + strength * self.amount * _LUMA
@@ -202,9 +206,9 @@ class Translate(ImageShift):
     """Moves the image by (`x`, `y`), plus up to `range` each way drawn per episode. Edges are repeated."""
 
     mode = "translate"
-    range: float | None = within(None, 0)
-    x: float = 0.0
-    y: float = 0.0
+    range: float | None = within(None, 0, neutral=0.0)
+    x: float = within(0.0, neutral=0.0)
+    y: float = within(0.0, neutral=0.0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         spread = self.range if self.range is not None else 0.0 if self.x or self.y else 4.0
@@ -226,7 +230,7 @@ class Resolution(ImageShift):
     """Averages over cells of `factor` pixels a side; the image keeps its size."""
 
     mode = "resolution"
-    factor: float = within(2.0, 1)
+    factor: float = within(2.0, 1, neutral=1.0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         def coarsen(value: np.ndarray, strength: float) -> np.ndarray:
@@ -270,7 +274,7 @@ class SaltPepper(ImageShift):
     """Each pixel turns black or white with probability `rate`."""
 
     mode = "salt_pepper"
-    rate: float = within(0.05, 0, 1)
+    rate: float = within(0.05, 0, 1, neutral=0.0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         extremes = levels(space, [[0] * 3, [255] * 3])

@@ -31,6 +31,8 @@ def shift_episodes(episodes: Episodes, shifts: Any, observations: Iterable[str],
     if "reward" in names and "reward" not in episodes.columns:
         raise ValueError("A reward shift needs a `reward` column, and this recording has none.")
     clean = {name: episodes.columns[name][:] for name in names}
+    if "reward" in clean and clean["reward"].dtype.kind != "f":
+        clean["reward"] = clean["reward"].astype(float)
     shown = {name: values.copy() for name, values in clean.items()}
 
     pipeline.start(seeds)

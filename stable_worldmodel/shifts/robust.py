@@ -11,25 +11,25 @@ from stable_worldmodel.shifts.base import as_specs
 from stable_worldmodel.shifts.pipeline import Pipeline
 from stable_worldmodel.streams import SeedCounter
 from stable_worldmodel.variation import Factors, with_pins
-from stable_worldmodel.wrapper.default import flatten, labels, nest
+from stable_worldmodel.wrapper.default import bodies_of, change_factors, flatten, labels, nest
 
 
 class _SingleHost:
     """A Gymnasium env with factors, seen as a batch of one."""
 
     def __init__(self, env: gym.Env) -> None:
-        self._find = lambda name, default: env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else default
+        self._env, self.bodies = env, bodies_of(env)
         self.variation_space: spaces.Dict = env.get_wrapper_attr("variation_space")
-        self.bodies: tuple[str, ...] = self._find("bodies", ())
-        self.push = self._find("push", None)
 
     @property
     def factors(self) -> Factors:
-        return {key: np.array([leaf.value]) for key, leaf in self.variation_space.leaves.items()}
+        return self.variation_space.current()
 
     def set_factors(self, changes: Factors) -> None:
-        self.variation_space.show(changes)
-        self._find("set_factors", lambda changes: None)(changes)
+        change_factors(self._env, changes)
+
+    def push(self, body: str, force: np.ndarray) -> None:
+        self._env.get_wrapper_attr("push")(body, force)
 
 
 class RobustEnv(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -46,8 +46,7 @@ class RobustEnv(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._unsupported = self._nested and any(spec.mode == "adversarial" for spec in specs)
         observed = flatten(env.observation_space)
         self.pipeline = Pipeline([] if self._unsupported else specs, observed, env.action_space, host, carry=True)
-        self._layout = env.observation_space
-        self.observation_space = nest(self.pipeline.widen(observed), self._layout)
+        self.observation_space = nest(self.pipeline.widen(observed), env.observation_space)
         self._seeds = SeedCounter(seed)
         self._acts, self._rewards = (bool(self.pipeline.stages[name]) for name in ("action", "reward"))
 

@@ -16,7 +16,7 @@ class Dropout(Shift):
     """Each element, or each pixel of an image, reads `fill` with probability `rate`."""
 
     mode, remembers = "dropout", False
-    rate: float = within(0.1, 0, 1)
+    rate: float = within(0.1, 0, 1, neutral=0.0)
     fill: float = 0.0
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
@@ -35,7 +35,7 @@ class Freeze(Shift):
     """With probability `rate`, a step shows what the last one showed."""
 
     mode = "freeze"
-    rate: float = within(0.2, 0, 1)
+    rate: float = within(0.2, 0, 1, neutral=0.0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         shown = None
@@ -56,7 +56,7 @@ class Quantize(Shift):
     """Values are rounded to multiples of `step`."""
 
     mode, remembers = "quantize", False
-    step: float = within(0.1, 0)
+    step: float = within(0.1, 0, neutral=0.0)
 
     def reach(self) -> float:
         return self.step / 2
@@ -93,7 +93,7 @@ class Delay(Shift):
     """The observation is `steps` steps old."""
 
     mode = "delay"
-    steps: int = within(1, 0, MAX_DELAY)
+    steps: int = within(1, 0, MAX_DELAY, neutral=0.0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         history = _History()
@@ -111,7 +111,7 @@ class FixedLatency(Delay):
     """Actions run `steps` steps late; the first fills the queue."""
 
     mode, targets = "fixed", ("latency",)
-    steps: int = within(None, 0, MAX_DELAY)
+    steps: int = within(None, 0, MAX_DELAY, neutral=0.0)
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class BufferLatency(Shift):
 
     mode, targets = "buffer", ("latency",)
     low: int = within(0, 0, MAX_DELAY)
-    high: int = within(1, 0, MAX_DELAY)
+    high: int = within(1, 0, MAX_DELAY, neutral=0.0)
     resample: str = "episode"
 
     def __post_init__(self) -> None:

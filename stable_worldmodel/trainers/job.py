@@ -1,17 +1,14 @@
-"""One training run: builds the model for a dataset, fits its stages in turn, and writes its folder."""
+"""One training run: fits a model's stages in turn, and writes its folder."""
 
 import json
 import logging
 import shutil
 import time
 import warnings
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import lightning as L
 import numpy as np
@@ -19,23 +16,16 @@ import torch
 from lightning.pytorch.utilities import rank_zero_only
 
 from stable_worldmodel import checks
-from stable_worldmodel.data import column_statistics
 from stable_worldmodel.data.provenance import plain, require_same
 from stable_worldmodel.files import write_json
-from stable_worldmodel.models import Stage, WorldModel, load_model, model_class, save_model
-from stable_worldmodel.models.folder import build, full_arguments
-from stable_worldmodel.models.heads import HEADS, REACH
+from stable_worldmodel.models import Stage, WorldModel, load_model, save_model
 from stable_worldmodel.models.running import choose_device, has_fast_bf16
 from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.trainers import health
-from stable_worldmodel.trainers.data import WorldData
-from stable_worldmodel.trainers.looks import Looks
+from stable_worldmodel.trainers.assembly import SAMPLE, assemble
 from stable_worldmodel.trainers.module import StageModule
 from stable_worldmodel.trainers.monitor import Log, Monitor, wandb_run
-from stable_worldmodel.trainers.recipes import recipe_for
-from stable_worldmodel.trainers.source import Source
 
-_SAMPLE = 512
 _OWN_FILES = ("config.json", "model.safetensors", "split.json", "metrics.csv")
 
 
@@ -50,98 +40,13 @@ class Job:
         self.ranks = checks.whole("devices", given.devices, 1) * checks.whole("nodes", given.nodes, 1)
         precision = checks.choose("precision", str(given.precision), ("auto", "bf16", "32"))
         self.bf16 = has_fast_bf16(self.device) if precision == "auto" else precision == "bf16"
-        name = given.model if isinstance(given.model, str) else f"{given.model.__module__}.{given.model.__qualname__}"
-        kind = model_class(name)
-        full_arguments(kind, given.model_args)
-
-        source = self.source = Source(given.data, given.validation, self.seed)
-        recipe = recipe_for(source.world.get("env_name"))
-        observations = [given.observations] if isinstance(given.observations, str) else given.observations
-        spec = source.spec(observations, 1)
-        usual = recipe.frameskip or (5 if spec.image or spec.has_goal else 1)
-        frameskip = usual if given.frameskip is None else given.frameskip
-        spec = replace(spec, frameskip=checks.whole("frameskip", frameskip, 1, 1000))
-        reference = source.reference(spec)
-        source.keep_in_memory(["action", "reward", "terminated", *spec.vectors, *["sim_state"] * source.redraws(spec)])
-        self.data = WorldData(source, spec, Looks(source, spec, given.restyle), self.seed)
-
-        torch.manual_seed(self.seed)
-        default = kind is model_class("parts")
-        single = Stage("survey", dict, [], frames=1, plain=True)
-        found = kind.survey(spec, lambda: self.data.batch(single, 0, _SAMPLE))
-        arguments = full_arguments(kind, recipe.parts if default else None, found, given.model_args)
-        probed = source.positions(source.train, np.zeros(1, int)).shape[-1] if source.state_column else 0
-        self.model = model = build(
-            name, spec, plain(arguments), self._heads((default and recipe.heads) or kind.default_heads), probed
-        ).to(self.device)
-        scales = self._normalize()
-        if spec.image:
-            levels = self.data.batch(single, 0, 64)[spec.image].flatten(0, -2).float()
-            scales[spec.image] = levels.std(0).round(decimals=1).tolist()
-        self.stages, self.own = self._stages(), len(model.stages())
-
-        plan = {**kind.plan, **(recipe.plan if default else {})}
-        if "temporal" not in model.heads:
-            plan = dict(kind.plan) if plan.get("cost") == "temporal" else plan
-        split = source.record()
-        model.record |= {
-            "plan": plan,
-            "world": source.world,
-            "state_column": source.state_column,
-            "seen": self.data.looks.seen(),
-            "scales": scales,
-            "reference": reference,
-            "training": {
-                "seed": self.seed,
-                "episodes": len(split["train"]),
-                "data": f"{zlib.crc32(json.dumps(split).encode()):08x}",
-                "stages": {
-                    s.name: {"steps": s.steps, "batch_size": s.batch_size, "learning_rate": s.learning_rate}
-                    for s in self.stages
-                },
-            },
-        }
-        self.identity = plain(model.record)
-        model.record["split"] = split
-
-    def _heads(self, usual: tuple[str, ...]) -> list[str]:
-        if self.given.heads is not None:
-            return [checks.choose("head", head, HEADS) for head in self.given.heads]
-        spec = self.data.spec
-        long_enough = min(part.lengths.max() for part in self.source.parts.values()) > REACH * spec.frameskip
-        fits = {"temporal": spec.has_goal and long_enough, "decoder": bool(spec.image)}
-        fits["proposal"] = fits["temporal"] and not spec.discrete
-        return [head for head in usual if fits[head]]
-
-    def _normalize(self) -> dict[str, Any]:
-        """Fit the model's normalizers; returns the standard deviation of each vector that it reads."""
-        model, spec, part = self.model, self.model.spec, self.source.train
-        found = {key: column_statistics(part, key) for key in spec.vectors}
-        if found:
-            model.vector_normalizer.set(*(np.concatenate([np.ravel(one[i]) for one in found.values()]) for i in (0, 1)))
-        if not spec.discrete:
-            mean, std, _, _ = column_statistics(part, "action")
-            model.action_normalizer.set(np.tile(mean.ravel(), spec.frameskip), np.tile(std.ravel(), spec.frameskip))
-        return {key: (one.std * (one.max > one.min)).tolist() for key, one in found.items()}
-
-    def _stages(self) -> list[Stage]:
-        given, model = self.given, self.model
-        stages = model.stages() + [model.heads[head].stage(model) for head in model.record["heads"]]
-        if given.batch_size is not None:
-            stages[0] = replace(stages[0], batch_size=checks.whole("batch_size", given.batch_size, 2, 10**6))
-        if given.learning_rate is not None:
-            stages[0] = replace(stages[0], learning_rate=checks.number("learning_rate", given.learning_rate, 0))
-        if given.steps is not None:
-            scale = checks.whole("steps", given.steps, 1) / sum(stage.steps for stage in stages)
-            stages = [replace(stage, steps=max(round(scale * stage.steps), 1)) for stage in stages]
-        for stage in stages:
-            for split in self.source.parts:
-                self.data.window_ends(stage, split)
+        self.model, self.data, self.stages = assemble(given, self.seed, self.device)
+        for stage in self.stages:
             if stage.batch_size % self.ranks:
                 raise ValueError(
                     f"{self.ranks} processes cannot share the {stage.name} stage's batch of {stage.batch_size}."
                 )
-        return stages
+        self.identity = plain({key: value for key, value in self.model.record.items() if key != "split"})
 
     def _claim_folder(self) -> bool:
         """Whether the folder holds this very model, finished. Another run's files are an error."""
@@ -169,8 +74,10 @@ class Job:
         return False
 
     def run(self) -> WorldModel:
-        if self._claim_folder():
-            return load_model(self.out, self.device)
+        with closing(self.data.source):
+            return load_model(self.out, self.device) if self._claim_folder() else self._train()
+
+    def _train(self) -> WorldModel:
         given, leader = self.given, self.leader
         run = (
             wandb_run(given.wandb, self.out, config=self.identity, job_type="train") if given.wandb and leader else None
@@ -181,7 +88,7 @@ class Job:
             with _quiet_lightning():
                 for index, stage in enumerate(self.stages):
                     if left > 0:
-                        self._fit(stage, int(min(stage.steps, left)), index < self.own, leader)
+                        self._fit(stage, int(min(stage.steps, left)), index < len(self.model.stages()))
                     left -= stage.steps
             self.model.eval().requires_grad_(True)
             if leader and left >= 0:
@@ -191,19 +98,20 @@ class Job:
                 run.finish()
         return self.model
 
-    def _fit(self, stage: Stage, steps: int, watch: bool, leader: bool) -> None:
+    def _fit(self, stage: Stage, steps: int, watch: bool) -> None:
         model, given, checkpoint = self.model.eval(), self.given, self.unfinished / f"{stage.name}.ckpt"
+        shown = given.progress and self.leader
         if stage.cached:
             clips = sum(other.steps * other.batch_size for other in self.stages if other.cached)
-            self.data.fill_cache(model, clips, given.progress and leader)
+            self.data.fill_cache(model, clips, shown)
         if stage.prepare:
             torch.manual_seed(self.seed)
             with torch.no_grad():
                 stage.prepare(
-                    {key: values.to(self.device) for key, values in self.data.batch(stage, "prepare", _SAMPLE).items()}
+                    {key: values.to(self.device) for key, values in self.data.batch(stage, "prepare", SAMPLE).items()}
                 )
         self.data.stage = stage
-        with progress_bar(f"Training: {stage.name}", stage.steps, given.progress and leader) as advance:
+        with progress_bar(f"Training: {stage.name}", stage.steps, shown) as advance:
             monitor = Monitor(self.data, self.log, checkpoint, advance, watch)
             trainer = L.Trainer(
                 accelerator=self.device.type,
@@ -249,7 +157,7 @@ class Job:
         save_model(model, self.out)
         shutil.rmtree(self.unfinished)
         if found := health.symptoms(measured):
-            warnings.warn(f"The model in {self.out} has collapsed: {'; '.join(found)}.", stacklevel=4)
+            warnings.warn(f"The model in {self.out} has collapsed: {'; '.join(found)}.", stacklevel=5)
 
 
 @contextmanager

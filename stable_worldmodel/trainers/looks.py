@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stable_worldmodel.data import provenance
 from stable_worldmodel.models import Spec
 from stable_worldmodel.streams import Streams
 from stable_worldmodel.trainers.source import Source
@@ -54,7 +55,7 @@ class Looks:
             "restyled": restyled,
             "pinned": self.pinned,
             "excluded": self.holes,
-            "run_seeds": sorted({run["seed"] for run in self.source.train.provenance.get("runs", [])}),
+            "run_seeds": provenance.seeds(self.source.train.provenance),
             "factors": factors,
             "shifts": self.source.world.get("shifts", []),
         }

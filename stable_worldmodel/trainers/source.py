@@ -11,11 +11,12 @@ import numpy as np
 
 from stable_worldmodel import checks
 from stable_worldmodel.data import load_dataset
+from stable_worldmodel.data.provenance import env_arguments
 from stable_worldmodel.envs import make_batch
 from stable_worldmodel.envs.base import BatchEnv, Simulator
-from stable_worldmodel.episode import CLEAN, factors_of
+from stable_worldmodel.episode import CLEAN, factors_of, holds_images
 from stable_worldmodel.models import Spec
-from stable_worldmodel.world.replay import env_arguments, fingerprints, require_same_picture
+from stable_worldmodel.world.replay import fingerprints, require_same_picture
 
 _VECTORS = ("observation", "state", "proprio")
 _FEW_VALUES = 8
@@ -62,14 +63,18 @@ class Source:
             }
             self.train = self.parts["train"]
 
+    def close(self) -> None:
+        for dataset in (self.whole, *self.parts.values()):
+            dataset.close()
+        if self.env:
+            self.env.close()
+
     def factors_in(self, part: Any) -> dict[str, np.ndarray]:
         return factors_of({name: part.read(name, part.offsets) for name in self.columns if factors_of({name: None})})
 
-    def spec(self, observations: Sequence[str] | None, frameskip: int) -> Spec:
+    def spec(self, observations: Sequence[str] | None) -> Spec:
         rows = {name: self.train.read(name, []) for name in self.columns}
-        images = [
-            name for name, row in rows.items() if row.ndim == 4 and row.dtype == np.uint8 and row.shape[3] in (1, 3)
-        ]
+        images = [name for name, row in rows.items() if holds_images(row)]
         if observations is None:
             known = self.train.provenance.get("observations") or [name for name in _VECTORS if name in rows][:1]
             known = [name for name in known if "goal" not in name or name == "desired_goal"]
@@ -95,7 +100,6 @@ class Source:
             vectors={key: int(np.prod(rows[key].shape[1:])) for key in keys if key not in chosen},
             action_size=size,
             discrete=discrete,
-            frameskip=frameskip,
             has_reward="reward" in rows,
             has_goal=self.simulator.has_goal if self.simulator else self.env is None and "goal_state" in rows,
         )

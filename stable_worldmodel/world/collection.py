@@ -151,6 +151,11 @@ def collect_into(
             provenance.require_same(problem, provenance.shared(journal.stored.provenance), record, _ADVICE)
             seeds = seeds[~np.isin(seeds, _stored_seeds(world, journal.stored, run, options))]
             record = journal.stored.provenance
+            if len(seeds) and provenance.set_aside(journal.header, seed):
+                raise ValueError(
+                    f"{problem}: episodes of seed {seed} were split off or selected away, and would come back. "
+                    "Collect with another seed."
+                )
         advance(count - len(seeds))
         if not len(seeds):
             return

@@ -1,6 +1,5 @@
 """Checks for anything that brings recorded episodes and a live env together."""
 
-from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any
 
@@ -8,13 +7,6 @@ import numpy as np
 
 from stable_worldmodel.envs.base import Simulator
 from stable_worldmodel.variation import Factors
-
-_WORLD_ARGUMENTS = ("env_name", "image_shape", "max_episode_steps", "shifts", "terminate_on_success")
-
-
-def env_arguments(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The env's own among a World's settings."""
-    return {name: value for name, value in settings.items() if name not in _WORLD_ARGUMENTS}
 
 
 def require_same_picture(env: Simulator, state: np.ndarray, factors: Factors, frames: np.ndarray, source: str) -> None:

@@ -12,12 +12,12 @@ import numpy as np
 from stable_worldmodel import checks
 from stable_worldmodel.envs import make_batch, resolve
 from stable_worldmodel.envs.base import Arrays, Options, Simulator
-from stable_worldmodel.episode import ACTIONS, CLEAN, Episodes, LazyColumn, factors_of, padding
+from stable_worldmodel.episode import ACTIONS, CLEAN, Episodes, factors_of, padding
 from stable_worldmodel.policy import BasePolicy, Info, as_policy
 from stable_worldmodel.shifts import Pipeline
 from stable_worldmodel.shifts.base import is_image
 from stable_worldmodel.streams import SeedCounter, episode_seeds
-from stable_worldmodel.variation import Factors, take
+from stable_worldmodel.variation import Factors
 from stable_worldmodel.wrapper.default import as_actions, flatten, labels
 
 MAX_ENVS, MAX_STEPS, MAX_EPISODES = 100_000, 1_000_000, 100_000_000
@@ -50,7 +50,7 @@ class World:
         self.env_name, self.env_kwargs = resolve(env_name), env_kwargs
         self.num_envs = checks.whole("num_envs", num_envs, 1, MAX_ENVS)
         self.max_episode_steps = checks.whole("max_episode_steps", max_episode_steps, 1, MAX_STEPS)
-        self.terminate_on_success = terminate_on_success
+        self.terminate_on_success = checks.flag("terminate_on_success", terminate_on_success)
         self.envs = make_batch(self.env_name, **env_kwargs)
         self.envs.num_envs = self.num_envs
         self.envs.survey(self.max_episode_steps)
@@ -158,7 +158,8 @@ class World:
             # An info has the action that led to it, a row the one that leaves it. Row 0's padding moves last.
             columns[name] = np.roll(columns[name], -1, axis=0)
         if pixels and self.image_shape and not live:
-            columns["pixels"] = self._lazy_frames(columns["sim_state"], factors_of(columns))
+            assert isinstance(self.envs, Simulator)
+            columns["pixels"] = self.envs.lazy_frames(columns["sim_state"], factors_of(columns), self.image_shape)
         return episodes
 
     @property
@@ -167,15 +168,6 @@ class World:
         every_frame = self.policy.reads_pixels and self.policy.looks_every == 1
         live = every_frame or not self.pipeline.keys.isdisjoint(_IMAGES) or not isinstance(self.envs, Simulator)
         return live and self.image_shape is not None
-
-    def _lazy_frames(self, state: np.ndarray, factors: Arrays) -> LazyColumn:
-        env, shape = self.envs, self.image_shape
-        assert isinstance(env, Simulator) and shape is not None
-        return LazyColumn(
-            (len(state), *shape, 3),
-            np.dtype(np.uint8),
-            lambda rows: env.render(state[rows], take(factors, rows), shape),
-        )
 
     def collect(
         self,

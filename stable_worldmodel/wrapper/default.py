@@ -75,6 +75,18 @@ def frame_of(env: gym.Env, shape: tuple[int, int]) -> np.ndarray:
     return resize(frame, shape)
 
 
+def change_factors(env: gym.Env, changes: Mapping[str, np.ndarray]) -> None:
+    """Give an env with a `variation_space` new values, as a batch of one, within an episode."""
+    env.get_wrapper_attr("variation_space").show(changes)
+    if env.has_wrapper_attr("set_factors"):
+        env.get_wrapper_attr("set_factors")(changes)
+
+
+def bodies_of(env: gym.Env) -> tuple[str, ...]:
+    """What the env's `push` can act on."""
+    return env.get_wrapper_attr("bodies") if env.has_wrapper_attr("push") else ()
+
+
 class AddPixelsWrapper(gym.Wrapper):
     """Puts the env's picture into `info['pixels']`."""
 

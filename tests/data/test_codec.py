@@ -82,3 +82,17 @@ def test_reading_works_without_pread(rooms, content):
     )
     printed = subprocess.check_output([sys.executable, "-c", script, rooms], text=True)
     assert int(printed) == content(rooms)["pixels"][:40].sum()
+
+
+def test_reads_that_must_seek_leave_hdf5s_descriptor_where_it_was(rooms):
+    script = """
+import os, sys; del os.pread
+from stable_worldmodel.data.store import Store
+store = Store(sys.argv[1])
+store.read("pixels", [0])
+handle = store._files[0].h5.id.get_vfd_handle()
+before = os.lseek(handle, 0, os.SEEK_CUR)
+store.read("pixels", [400])
+assert os.lseek(handle, 0, os.SEEK_CUR) == before
+"""
+    assert subprocess.run([sys.executable, "-c", script, rooms]).returncode == 0

@@ -1,5 +1,6 @@
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 from PIL import Image
@@ -150,3 +151,46 @@ def test_commands_print_users_text_as_it_is(tmp_path, rooms, capsys):
         assert text in printed
     spread = swm.data.inspect_dataset(rooms)["factors"]["agent.speed"]
     assert spread["max"] == starts(rooms, "variation.agent.speed").max(0).tolist() and spread["distinct"] == 30
+
+
+def test_episodes_that_were_split_off_do_not_come_back(tmp_path, collect):
+    whole, train, test, joined = (tmp_path / f"{name}.h5" for name in ("whole", "train", "test", "joined"))
+    data.split_dataset(collect(whole), train, test, fraction=0.25)
+    data.merge_datasets([train], joined)
+    data.select_episodes(whole, whole, episodes=[0, 1, 2], overwrite=True)
+    for path in (train, test, joined, whole):
+        with pytest.raises(ValueError, match="would come back"):
+            collect(path, 14)
+    for episodes in (2, 4):
+        collect(train, episodes, seed=1)
+    assert len(starts(train, "seed")) == 13 and not np.isin(starts(test, "seed"), starts(train, "seed")).any()
+
+
+def test_an_edit_in_place_keeps_permissions_and_refuses_to_drop_anything(tmp_path, rooms, collect):
+    path = shutil.copy(rooms, tmp_path / "own.h5")
+    path.chmod(0o600)
+    mode = path.stat().st_mode
+    assert data.delete_episodes(path, path, [0], overwrite=True).stat().st_mode == mode
+    assert collect(path, 3, overwrite=True).stat().st_mode == mode
+    with h5py.File(path, "a") as file:
+        file.attrs["licence"], file["notes/first"] = "CC0", 1
+    for edit in (data.import_dataset, data.rerender_dataset):
+        with pytest.raises(ValueError, match="also holds licence, notes"):
+            edit(path, path, overwrite=True)
+
+
+def test_a_users_episodes_get_noise_of_their_own_and_fractional_rewards(tmp_path, content):
+    episode = {"state": np.zeros((4, 2)), "action": np.zeros((3, 1)), "reward": np.ones(4, int), "seed": 7}
+    own = data.write_dataset(tmp_path / "own.h5", [episode, episode])
+    shifted = content(data.shift_dataset(own, tmp_path / "noisy.h5", [NOISE, {"target": "reward", "mode": "gauss"}]))
+    assert (shifted["state"][:4] != shifted["state"][4:]).all()
+    assert 0 < np.abs(shifted["reward"] - 1).max() < 0.5
+
+
+def test_another_programs_ragged_column_is_copied(tmp_path, content):
+    with h5py.File(tmp_path / "ragged.h5", "w") as file:
+        file["ep_len"], file["ep_offset"] = [2], [0]
+        column = file.create_dataset("jpeg", (2,), h5py.vlen_dtype(np.uint8))
+        column[0], column[1] = [1, 2, 3], [4]
+    copied = content(data.import_dataset(tmp_path / "ragged.h5", tmp_path / "copy.h5"))
+    assert [row.tolist() for row in copied["jpeg"]] == [[1, 2, 3], [4]]

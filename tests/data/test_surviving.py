@@ -163,3 +163,10 @@ def test_truncation_is_an_error_before_or_after_opening(tmp_path, rooms):
             store.read("pixels", range(store.rows))
     with pytest.raises(ValueError, match=r"cut\.h5 is truncated"):
         swm.data.load_dataset(path)
+
+
+def test_overwriting_keeps_the_old_file_if_the_first_commit_fails(tmp_path, rooms, assert_same):
+    path = shutil.copy(rooms, tmp_path / "old.h5")
+    with pytest.raises(ValueError, match="NULL"), swm.data.HDF5Writer(path, "overwrite") as writer:
+        writer.write_episode({"action": np.zeros((3, 1)), "task": "no\0text"})
+    assert_same(path, rooms)

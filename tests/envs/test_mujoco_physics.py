@@ -263,3 +263,44 @@ for name in ("swm/FetchReach-v3", "swm/CheetahDMControl-v0", "swm/OGBCube-v0"):
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_world_that_has_stepped_goes_on_in_a_forked_child():
+    script = """
+import os, signal, stable_worldmodel as swm
+world = swm.World("Hopper-v5", 64)
+world.reset(seed=0)
+world.step()
+if not os.fork():
+    signal.alarm(30)
+    world.step()
+    world.close()
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+PUCK = """<mujoco><worldbody><geom name="floor" type="plane" size="9 9 1"/>
+<body pos="0 0 .1"><joint name="x" type="slide" axis="1 0 0"/><joint type="slide"/><geom name="puck" size=".1"/></body>
+<body mocap="true" pos="0 1 1"><geom size=".1"/></body></worldbody>
+<contact><pair geom1="floor" geom2="puck"/></contact><actuator><motor joint="x"/></actuator>
+<keyframe><key qvel="2 0" mpos="0 2 3"/></keyframe></mujoco>"""
+
+
+def test_friction_reaches_an_explicit_pair_and_a_keyframe_places_mocap_bodies(tmp_path):
+    (tmp_path / "puck.xml").write_text(PUCK)
+    world = swm.World(tmp_path / "puck.xml", 2, None, reset_noise=0)
+    _, info = world.reset(seed=0, options=[None, {"variation_values": {"floor.friction": 0.01}}])
+    assert info["sim_state"][0, world.envs.layout["mocap_pos"]].tolist() == [0, 2, 3]
+    rough, slippery = [world.step(np.zeros((2, 1)))[1]["state"] for _ in range(20)][-1][:, 0]
+    assert slippery > 3 * rough
+
+
+def test_a_scene_of_many_parts_can_draw_all_its_colours(tmp_path):
+    balls = "".join(f'<body name="ball{i}" pos="{i} 3 1"><freejoint/><geom size=".1"/></body>' for i in range(30))
+    scene = PUCK[: PUCK.index("<keyframe>")].replace("</worldbody>", f"{balls}</worldbody>")
+    (tmp_path / "balls.xml").write_text(f"{scene}</mujoco>")
+    _, info = swm.World(tmp_path / "balls.xml", 4, None).reset(seed=0, options={"variation": "all"})
+    assert len(np.unique(info["variation.ball29.color"], axis=0)) == 4

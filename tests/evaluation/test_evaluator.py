@@ -262,3 +262,17 @@ def test_another_evaluation_in_the_folder_is_set_aside(model, tmp_path):
         swm.OODEvaluator(model, {"episodes": 2, "budget": 5, "seed": seed}).run(tmp_path)
     (earlier,) = tmp_path.glob("earlier/*/results.json")
     assert json.loads(earlier.read_text())["protocol"]["seed"] == 0
+
+
+def test_a_curve_starts_at_nominal_only_where_its_shift_would_do_nothing(model):
+    sweeps = {"gauss.sigma": [9], "brightness.factor": [0.5], "moving_occlusion.speed": [1], "dropout.fill": [9]}
+    suite = {"episodes": 2, "budget": 5, "scenarios": [{"name": key, "sweep": {key: sweeps[key]}} for key in sweeps]}
+    scenarios = swm.OODEvaluator(model, suite).run()["scenarios"][1:]
+    assert [one["nominal_severity"] for one in scenarios] == [0, 1, None, None]
+
+
+def test_an_exported_test_set_serves_as_data(model, tmp_path):
+    suite = {"env": "swm/TwoRoom-v1", "episodes": 4}
+    swm.evaluation.testset(suite, tmp_path / "set.npz", export=tmp_path / "set.h5")
+    result = swm.OODEvaluator(model, {"episodes": 4}, data=tmp_path / "set.h5").run()
+    assert result["env"] == "swm/TwoRoom-v1" and result["scenarios"][0]["metrics"]["success"]["mean"] >= 0.75

@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*collapsed")
 
 def clips(path, restyle=True, frames=3, lead=0, size=200):
     source = Source(path, 0.1, 0)
-    spec = source.spec(None, 5)
+    spec = replace(source.spec(None), frameskip=5)
     data = WorldData(source, spec, Looks(source, spec, restyle), 0)
     return data, data.batch(Stage("test", dict, [], frames=frames, lead=lead, plain=True), 0, size)
 

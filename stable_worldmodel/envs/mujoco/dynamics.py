@@ -174,8 +174,11 @@ def _friction(model: mujoco.MjModel, geom: int, partners: np.ndarray) -> Effect:
     """
     own, theirs = model.geom_friction[geom, 0], model.geom_friction[partners, 0]
     decide = (theirs > own) | (model.geom_priority[partners] > model.geom_priority[geom])
+    pairs = np.flatnonzero((model.pair_geom1 == geom) | (model.pair_geom2 == geom))  # these have frictions of their own
 
     def apply(fields: Fields, rows: np.ndarray, values: np.ndarray) -> None:
+        if len(pairs):
+            fields["pair_friction"][rows[:, None], pairs, :2] *= (values / own)[:, None, None]
         sliding, value = fields["geom_friction"][..., 0], values[:, None]
         followed = np.where(decide, theirs * (value / own), np.minimum(theirs, value))
         now = sliding[np.ix_(rows, partners)]

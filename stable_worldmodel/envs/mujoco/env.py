@@ -23,7 +23,7 @@ from stable_worldmodel.envs.mujoco.quiet import quiet
 from stable_worldmodel.envs.mujoco.raytracer import RayTracer
 from stable_worldmodel.envs.mujoco.space import Fields, ModelSpace
 from stable_worldmodel.envs.mujoco.stage import Stage
-from stable_worldmodel.progress import cores
+from stable_worldmodel.progress import spare_cores
 from stable_worldmodel.streams import Streams
 from stable_worldmodel.variation import Constraint, Factors, take
 
@@ -31,9 +31,17 @@ RENDERERS: dict[str, Any] = {"warp": RayTracer, "opengl": OpenGL}
 FAILURES = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
 
 _STATE = ("qpos", "qvel", "act", "mocap_pos", "mocap_quat", "qacc_warmstart", "plugin_state", "plastic")
+_KEYFRAME = {
+    "qpos": "key_qpos",
+    "qvel": "key_qvel",
+    "act": "key_act",
+    "mocap_pos": "key_mpos",
+    "mocap_quat": "key_mquat",
+}
 _LOOKS = ("floor.texture", "light.intensity", "camera.angle_delta")
 _ROWS_PER_DRAW = 512
 _ROWS_PER_THREAD = 16
+_INHERITED: list[Any] = []  # batches from before a fork; freeing one would wait for threads that are not there
 
 
 class Diverged(ValueError):
@@ -178,7 +186,8 @@ class MujocoEnv(Simulator):
         model, state, rng = self.model, self.rest(len(seeds)), Streams(seeds, "start")
         qpos, qvel = self.qpos(state), self.qvel(state)
         if model.nkey:
-            qpos[:], qvel[:] = model.key_qpos[0], model.key_qvel[0]
+            for name, stored in _KEYFRAME.items():
+                state[:, self.layout.get(name, slice(0))] = getattr(model, stored)[0]
         qvel += rng.uniform(-self._noise, self._noise, (model.nv,))
         simple = model.jnt_type >= int(mjtJoint.mjJNT_SLIDE)
         bounds = np.where(model.jnt_limited[:, None], model.jnt_range, (-np.inf, np.inf))[simple].T
@@ -202,14 +211,17 @@ class MujocoEnv(Simulator):
         current = factors is getattr(self, "factors", None)
         return diverged(self.variation_space, factors, row, self.seeds[row] if current else f"of row {row}")
 
+    def _drop_batch(self) -> None:
+        if self._batch and self._batch[1] != os.getpid():
+            _INHERITED.append(self._batch)
+        self._batch = None
+
     def _simulations(self, factors: Factors) -> Batch:
-        # A Batch's threads do not survive a fork, hence the process id.
         if self._batch is None or self._batch[0] is not factors or self._batch[1] != os.getpid():
+            self._drop_batch()
             fields = physics_fields(self.variation_space, self.model, factors)
             count = len(fields.changed)
-            alone = threading.current_thread() is threading.main_thread()
-            threads = min(cores(), count // _ROWS_PER_THREAD) if alone else 1
-            batch = Batch(self.model, count, max(threads, 1))
+            batch = Batch(self.model, count, max(min(spare_cores(), count // _ROWS_PER_THREAD), 1))
             for name, values in fields.items():
                 batch.expand(name)[:] = values
             if fields:
@@ -270,10 +282,10 @@ class MujocoEnv(Simulator):
                 self._renderers[shape] = self._renderer_class(self._stage, shape)
             for first in range(0, len(state), _ROWS_PER_DRAW):
                 rows = slice(first, first + _ROWS_PER_DRAW)
-                frames[rows] = self._draw(state[rows], take(factors, rows), shape)
+                self._draw(state[rows], take(factors, rows), self._renderers[shape], frames[rows])
         return frames
 
-    def _draw(self, state: np.ndarray, factors: Factors, shape: tuple[int, int]) -> np.ndarray:
+    def _draw(self, state: np.ndarray, factors: Factors, renderer: Any, frames: np.ndarray) -> None:
         space, stage = self.variation_space, self._stage
         pose = {name: state[:, at] for name, at in self.layout.items() if name in ("qpos", "mocap_pos", "mocap_quat")}
         edits = self.staged(state, space.apply(Fields(self.model, len(state)), factors, ["geometry"]))
@@ -281,9 +293,9 @@ class MujocoEnv(Simulator):
         fields["light_xdir"][:, stage.headlight] = -fields["cam_xmat"][:, stage.camera, 2::3]
         color = factors.get("background.color", self._sky)
         sky = np.rint(color * factors["light.intensity"][:, None]).clip(0, 255).astype(np.uint8)
-        return self._renderers[shape].draw(pose, fields, sky, (sky == self._sky).all(1))
+        renderer.draw(pose, fields, sky, (sky == self._sky).all(1), frames)
 
     def close(self) -> None:
-        self._batch = None
+        self._drop_batch()
         while self._renderers:
             self._renderers.popitem()[1].close()

@@ -11,6 +11,7 @@ from stable_worldmodel.variation import Constraint, contrast
 
 _RGB = int(mujoco.mjtTextureRole.mjTEXROLE_RGB)
 _TRAINING_TEXTURES = 5
+_DISTINCT_PARTS = 8  # later parts differ from these, but the cube has no room for all to differ from each other
 _LIGHT = ("light_ambient", "light_diffuse", "light_specular")
 
 
@@ -45,7 +46,7 @@ def appearance_factors(stage: Stage, parts: Parts) -> tuple[dict[str, spaces.Fac
     constraints = [
         constraint
         for i, front in enumerate(fronts)
-        for constraint in contrast(front, *(key for key in colors if key not in fronts[i:]))
+        for constraint in contrast(front, *(key for key in colors if key not in fronts[min(i, _DISTINCT_PARTS) :]))
     ]
 
     def look(default: object, spread: float, limits: tuple[float, float], apply: Effect) -> spaces.Box:

@@ -63,8 +63,8 @@ class OpenGL:
         self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_100)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
 
-    def draw(self, state: Any, fields: Fields, sky: np.ndarray, own_sky: np.ndarray) -> np.ndarray:
-        return self._thread.submit(self._draw, state, fields, sky, own_sky).result()
+    def draw(self, state: Any, fields: Fields, sky: np.ndarray, own_sky: np.ndarray, frames: np.ndarray) -> None:
+        frames[:] = self._thread.submit(self._draw, state, fields, sky, own_sky).result()
 
     def _draw(self, state: Any, fields: Fields, sky: np.ndarray, own_sky: np.ndarray) -> np.ndarray:
         model, data, (height, width) = self._model, self._stage.data, self._shape
@@ -84,7 +84,7 @@ class OpenGL:
             mujoco.mjr_readPixels(frame, None if own_sky[row] else depth, view, self._context)
             if not own_sky[row]:
                 frame[depth == 1] = sky[row]
-        return frames[:, ::-1].copy()
+        return frames[:, ::-1]
 
     def close(self) -> None:
         self._thread.submit(lambda: (self._context.free(), self._gl.free())).result()

@@ -38,7 +38,7 @@ class MujocoFactors(gym.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         spaces.reset_variation_space(self.variation_space, seed, options)
-        self.set_factors({key: np.array([leaf.value]) for key, leaf in self.variation_space.leaves.items()})
+        self.set_factors(self.variation_space.current())
         self._seed, self._data.xfrc_applied[:], self._data.warning.number[:] = seed, 0, 0
         own = {name: value for name, value in (options or {}).items() if name.casefold() not in OPTIONS}
         return self.env.reset(seed=seed, options=own or None)
