@@ -1,21 +1,17 @@
 """TwoRoom: a disc moves between two rooms through doors in a wall."""
 
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from stable_worldmodel.envs import rooms
 from stable_worldmodel.envs.base import Arrays, Outcome, Simulator
 from stable_worldmodel.envs.drawing import BOX, DISC, Outlines, Scene, rectangles
+from stable_worldmodel.envs.rooms import CENTRE, MARGIN, SIZE, SLOWEST, SUCCESS_DISTANCE
 from stable_worldmodel.policy import BasePolicy, Info, NoisyPolicy
 from stable_worldmodel.spaces import Box, Dict, Discrete, MultiDiscrete, RGBBox
 from stable_worldmodel.variation import Constraint, Factors, Variation, contrast
-
-SIZE, CENTRE, MARGIN = 224, 112, 14
-DOOR_SLACK = 1.75
-SLOWEST = 1.75
-SUCCESS_DISTANCE = 16
 
 # Each border line is an outline of its own: one frame-shaped outline would span the whole image.
 _OUTLINES = Outlines(*(rectangles(box) for a in (10, 210) for box in ((a, 0, a + 4, SIZE), (0, a, SIZE, a + 4))))
@@ -49,11 +45,12 @@ def _factors(render_target: bool) -> Dict:
     )
     ends = ("target.position", "agent.position")
     constraints = [
-        Constraint((*doors, "agent.radius"), lambda f: _fitting_doors(f).any(1), "a door must fit the agent", 2),
-        Constraint((ends[1], *wall, *doors), _outside_wall, "the agent cannot start in the wall", 1),
-        *(Constraint((key, *wall), partial(_in_a_room, key), "it must lie in a room") for key in ends),
-        Constraint((*ends, "task.min_steps", *doors, *wall), _far_enough, "the target must be far enough away"),
-        Constraint((*ends, *doors, *wall), _reachable, "the agent must be able to reach the target", 2),
+        _rule(rooms.DOOR_FITS, (*doors, "agent.radius"), "a door must fit the agent", 2),
+        _rule(rooms.OUTSIDE_WALL, (ends[1], *wall, *doors), "the agent cannot start in the wall", 1),
+        _rule(rooms.END_IN_ROOM, (ends[0], *wall), "it must lie in a room"),
+        _rule(rooms.START_IN_ROOM, (ends[1], *wall), "it must lie in a room"),
+        _rule(rooms.FAR_ENOUGH, (*ends, "task.min_steps", *doors, *wall), "the target must be far enough away"),
+        _rule(rooms.REACHABLE, (*ends, *doors, *wall), "the agent must be able to reach the target", 2),
         *contrast("agent.color", "background.color", "door.color", "wall.color"),
         *contrast("target.color", "background.color", "agent.color"),
         *contrast("door.color", "wall.color"),
@@ -63,65 +60,12 @@ def _factors(render_target: bool) -> Dict:
     return Dict(leaves, constraints, always=ends)
 
 
-def _wall_frame(points: np.ndarray, factors: Factors) -> np.ndarray:
-    """(x, y) to (across the wall, along it), and back."""
-    return np.where(factors["wall.axis"][:, None] == 1, points, points[:, ::-1])
+def _rule(column: int, keys: tuple[str, ...], words: str, refused_pins: int | None = None) -> Constraint:
+    def holds(f: Factors) -> np.ndarray:
+        start, end, steps = (f[key].astype(float) for key in ("agent.position", "target.position", "task.min_steps"))
+        return rooms.verdicts(rooms.layouts(f), start, end, steps)[:, column]
 
-
-def _clearance(factors: Factors) -> np.ndarray:
-    """How near the agent's centre may come to the wall's centre line."""
-    return factors["wall.thickness"] // 2 + factors["agent.radius"][:, 0]
-
-
-def _active_doors(factors: Factors) -> np.ndarray:
-    return np.arange(3) < factors["door.number"][:, None]
-
-
-def _fitting_doors(factors: Factors) -> np.ndarray:
-    radius = factors["agent.radius"]
-    in_reach = np.abs(factors["door.position"] - CENTRE) <= CENTRE - MARGIN - radius
-    return _active_doors(factors) & in_reach & (factors["door.size"] >= 1.1 * radius)
-
-
-def _at_a_door(along: np.ndarray, factors: Factors) -> np.ndarray:
-    near = np.abs(along[:, None] - factors["door.position"]) <= factors["door.size"] + DOOR_SLACK
-    return (near & _active_doors(factors)).any(1)
-
-
-def _outside_wall(factors: Factors) -> np.ndarray:
-    across, along = _wall_frame(factors["agent.position"], factors).T
-    return (np.abs(across - CENTRE) >= _clearance(factors)) | _at_a_door(along, factors)
-
-
-def _in_a_room(key: str, factors: Factors) -> np.ndarray:
-    points = factors[key]
-    inside = (np.abs(points - CENTRE) <= CENTRE - MARGIN - factors["agent.radius"]).all(1)
-    return inside & (np.abs(_wall_frame(points, factors)[:, 0] - CENTRE) >= _clearance(factors))
-
-
-def _best_door(start: np.ndarray, end: np.ndarray, factors: Factors) -> tuple[np.ndarray, np.ndarray]:
-    """For points in the wall's frame: the door on the shortest way through the wall, and that way's length."""
-    doors = factors["door.position"]
-    lengths = sum(np.sqrt((p[:, :1] - CENTRE) ** 2 + (p[:, 1:] - doors) ** 2) for p in (start, end))
-    passable = np.abs(doors - CENTRE) - factors["door.size"] <= CENTRE - MARGIN - factors["agent.radius"]
-    lengths = np.where(_active_doors(factors) & passable, lengths, np.inf)
-    door = (lengths + 1000 * ~_fitting_doors(factors)).argmin(1)
-    return door, lengths[np.arange(len(door)), door]
-
-
-def _reachable(factors: Factors) -> np.ndarray:
-    start, end = (_wall_frame(factors[key], factors) for key in ("agent.position", "target.position"))
-    depth = (_clearance(factors) - np.abs(end[:, 0] - CENTRE)) * ~_at_a_door(end[:, 1], factors)
-    same_room = (start[:, 0] < CENTRE) == (end[:, 0] < CENTRE)
-    return (depth < SUCCESS_DISTANCE) & (same_room | np.isfinite(_best_door(start, end, factors)[1]))
-
-
-def _far_enough(factors: Factors) -> np.ndarray:
-    """The target is `task.min_steps` steps away at the slowest training speed."""
-    start, end = (_wall_frame(factors[key], factors) for key in ("agent.position", "target.position"))
-    straight = np.linalg.norm(start - end, axis=1)
-    way = np.where((start[:, 0] < CENTRE) == (end[:, 0] < CENTRE), straight, _best_door(start, end, factors)[1])
-    return (straight >= SUCCESS_DISTANCE) & (way >= SLOWEST * factors["task.min_steps"])
+    return Constraint(keys, holds, words, refused_pins)
 
 
 class TwoRoom(Simulator):
@@ -159,20 +103,12 @@ class TwoRoom(Simulator):
         return {"agent.position" if option == "state" else "target.position": state}
 
     def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
-        radius = factors["agent.radius"]
-        moved = state + action.clip(-1, 1).astype(float) * factors["agent.speed"]
-        moved = _wall_frame(moved.clip(MARGIN + radius, SIZE - MARGIN - radius), factors)
-        side = np.where(_wall_frame(state, factors)[:, 0] < CENTRE, -1, 1)
-        clearance = _clearance(factors)
-        blocked = (side * (moved[:, 0] - CENTRE) < clearance) & ~_at_a_door(moved[:, 1], factors)
-        moved[:, 0] = np.where(blocked, CENTRE + side * (clearance + 0.5), moved[:, 0])
-        # Rounded to float32 so that the `state` column replays exactly.
-        return _wall_frame(moved, factors).astype(np.float32).astype(float)
+        return rooms.moved(rooms.layouts(factors), state.copy(), action.clip(-1, 1).astype(float)).astype(float)
 
     def observe(self, state: np.ndarray, factors: Factors) -> Arrays:
         observation = np.empty((len(state), 5, 2), np.float32)
         observation[:, 0], observation[:, 1] = state, factors["target.position"]
-        upright, active = factors["wall.axis"][:, None] == 1, _active_doors(factors)
+        upright, active = factors["wall.axis"][:, None] == 1, np.arange(3) < factors["door.number"][:, None]
         observation[:, 2:, 0] = np.where(upright, CENTRE, factors["door.position"]) * active
         observation[:, 2:, 1] = np.where(upright, factors["door.position"], CENTRE) * active
         return {"observation": observation.reshape(-1, 10)}
@@ -186,7 +122,8 @@ class TwoRoom(Simulator):
     @staticmethod
     def pairs_across_wall(start: np.ndarray, goal: np.ndarray, factors: Factors) -> np.ndarray:
         """What a suite's `pairs: across_wall` keeps."""
-        return (_wall_frame(start, factors)[:, 0] < CENTRE) != (_wall_frame(goal, factors)[:, 0] < CENTRE)
+        apart = (start < CENTRE) != (goal < CENTRE)
+        return np.where(factors["wall.axis"] == 1, apart[:, 0], apart[:, 1])
 
     def score(self, before: np.ndarray, action: np.ndarray) -> Outcome:
         assert self.goal is not None
@@ -195,21 +132,9 @@ class TwoRoom(Simulator):
 
     def render(self, state: np.ndarray, factors: Factors, shape: tuple[int, int]) -> np.ndarray:
         scene = Scene(factors["background.color"], (0, 0, SIZE, SIZE), _OUTLINES)
-        upright, half = factors["wall.axis"] == 1, factors["wall.thickness"] // 2
-
-        def stretch(color: str, start: np.ndarray, end: Any) -> None:
-            middle, reach = (start + end) / 2, np.maximum(end - start, 0) / 2
-            centre = _wall_frame(np.column_stack([np.full(len(middle), CENTRE), middle]), factors)
-            width, height = np.where(upright, half, reach), np.where(upright, reach, half)
-            scene.add(BOX, factors[color], centre, width * (reach > 0), height=height)
-
-        # The wall is drawn in pieces: under a door its soft edge would show as a line.
-        doors, sizes, active = factors["door.position"], factors["door.size"], _active_doors(factors)
-        starts, ends = (np.sort(np.where(active, edge, SIZE), axis=1).T for edge in (doors - sizes, doors + sizes))
-        for start, end in zip(starts, ends, strict=True):
-            stretch("door.color", start, end)
-        for start, end in zip([0 * half, *ends], [*starts, SIZE], strict=True):
-            stretch("wall.color", start, end)
+        for k, piece in enumerate(rooms.wall_pieces(rooms.layouts(factors))):
+            color = factors["door.color" if k < 3 else "wall.color"]
+            scene.add(BOX, color, piece[:, :2], piece[:, 2], height=piece[:, 3])
         for line in range(4):
             scene.add(Outlines.FIRST + line, factors["wall.border_color"], 0, 1)
         target_radius = factors["target.radius"][:, 0] * factors["rendering.render_target"]
@@ -229,19 +154,7 @@ class ExpertPolicy(NoisyPolicy):
         return self._towards(info["sim_state"], self.env.goal)
 
     def _towards(self, position: np.ndarray, target: np.ndarray) -> np.ndarray:
-        factors = self.env.factors
-        here, aim = _wall_frame(position, factors), _wall_frame(target, factors)
-        side, clearance = np.where(here[:, 0] < CENTRE, -1, 1), _clearance(factors)
-        crossing = side * (aim[:, 0] - CENTRE) < 0
-        in_doorway = np.abs(here[:, 0] - CENTRE) < clearance
-        door = np.arange(len(here)), _best_door(here, np.where(in_doorway[:, None], here, aim), factors)[0]
-        centre = factors["door.position"][door]
-        lined_up = np.abs(here[:, 1] - centre) < factors["door.size"][door]
-        mouth = CENTRE + np.where(crossing & (lined_up | in_doorway), -side, side) * (clearance + 2)
-        aim = np.where((crossing | in_doorway)[:, None], np.stack([mouth, centre], axis=1), aim)
-        way = _wall_frame(aim - here, factors) / factors["agent.speed"]
-        action = way / np.maximum(np.abs(way).max(1, keepdims=True), 1)
-        return self.noisy(action)
+        return self.noisy(rooms.towards(rooms.layouts(self.env.factors), position, target))
 
 
 class WanderPolicy(ExpertPolicy):

@@ -17,6 +17,7 @@ from stable_worldmodel.world.world import World
 _WAVE_BYTES = 2**29
 _ROW_BYTES = 2048  # what a rollout holds per row besides the frame
 _HELD_FRAME_COPIES = 4
+_FLAT_COMPRESSION = 4  # frames of flat shapes are held packed, at a tenth of their size or less
 _MIN_ROUNDS, _SMALL_WAVE = 4, 64
 
 
@@ -50,7 +51,11 @@ def _cut(seeds: np.ndarray, size: int) -> Iterable[np.ndarray]:
 
 def _wave_size(world: World, count: int, workers: int) -> int:
     """As many episodes as the env likes and memory allows, in waves that share out evenly."""
-    frame = 3 * int(np.prod(world.image_shape or 0)) * (_HELD_FRAME_COPIES if world.draws_while_stepping else 1)
+    frame = 3 * int(np.prod(world.image_shape or 0))
+    if world.draws_while_stepping:
+        frame *= _HELD_FRAME_COPIES
+    elif world.envs.renderer == "swm-2d":
+        frame //= _FLAT_COMPRESSION
     fitting = _WAVE_BYTES // ((frame + _ROW_BYTES) * (world.max_episode_steps + 1))
     rounds = -(-count // (workers * max(1, min(world.envs.batch_size, fitting))))
     if workers > 1:  # nothing overlaps the writing of the last round, so it should be a small share
