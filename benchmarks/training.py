@@ -39,9 +39,10 @@ def stages(data: Path, **settings: Any) -> dict[str, list[Any]]:
 def default_sizes(folder: Path, names: list[str]) -> None:
     rows, data = [], swm.collect("swm/PushT-v1", folder / "data.h5", 200, "*.color", progress=False)
     for name in names:
-        own = {"model": name, "observations": ["state"] if name == "ensemble" else None}
-        (first, usual), *later = stages(data, **own).items()
-        rows.append([name, first, *usual, *stages(data, batch_size=10 * usual[0], **own)[first][1:], peak_megabytes()])
+        (first, usual), *later = stages(data, model=name).items()
+        rows.append(
+            [name, first, *usual, *stages(data, batch_size=10 * usual[0], model=name)[first][1:], peak_megabytes()]
+        )
         rows += [[name, stage, *found, None, None, None] for stage, found in later]
     header = ["Model", "Stage", "Batch", "Step, ms", "Waiting %", "Ten times the batch", "Waiting %", "Peak MB so far"]
     print_table(header, rows)
@@ -53,9 +54,7 @@ def paper_sizes(folder: Path, names: list[str]) -> None:
         settings = read_yaml(CONFIGS / "models" / f"{name}-paper.yaml")
         side = 224 if name in ("lewm", "pldm", "dinowm") else 64
         data = swm.collect("swm/PushT-v1", folder / f"{side}.h5", 100, "*.color", image_shape=side, progress=False)
-        ((size, step, waiting),) = stages(
-            data, **settings | {"observations": ["state"] * (name == "ensemble") or None}
-        ).values()
+        ((size, step, waiting),) = stages(data, **settings).values()
         rows.append([name, side, size, step, 1000 * size / step, waiting])
     print_table(["Paper-size model", "px", "Batch", "Step, ms", "Clips a second", "Waiting %"], rows)
 

@@ -39,7 +39,7 @@ def run(
         seed: of the data and the training.
         device: `auto`, `cpu` or `cuda`.
         collect: further arguments of `collect`.
-        train: further arguments of `train`.
+        train: further arguments of `train`, such as {model_args: {width: 128}}.
         evaluate: further arguments of `evaluate`.
         overwrite: replace the data and the model in the folder.
         progress: show progress and print the table.
@@ -49,6 +49,7 @@ def run(
     from stable_worldmodel.evaluation.standard import color_factors
     from stable_worldmodel.evaluation.testsets import TestSet, load_suite
     from stable_worldmodel.models.folder import full_arguments, model_class
+    from stable_worldmodel.progress import progress_bar
     from stable_worldmodel.trainers.recipes import recipe_for
 
     folder, shared = Path(out).expanduser(), {"seed": seed, "overwrite": overwrite, "progress": progress}
@@ -70,7 +71,10 @@ def run(
     if steps is not None:
         checks.whole("steps", steps, 1)
     shape = (image_shape, image_shape) if isinstance(image_shape, int) else image_shape
-    with world.World(env, image_shape=shape, **more["collect"].get("env_kwargs") or {}) as probe:  # type: ignore[arg-type]
+    with (
+        progress_bar("Checking the settings", None, progress),
+        world.World(env, image_shape=shape, **more["collect"].get("env_kwargs") or {}) as probe,  # type: ignore[arg-type]
+    ):
         if variation is None and probe.image_shape:
             variation = color_factors(probe.envs.variation_space)
         if suite is not None and not isinstance(loaded := load_suite(suite), TestSet):
@@ -88,9 +92,10 @@ def run(
         # Collection would add episodes, and the model there would no longer match its data.
         stored = inspect_dataset(data)
         seeds = provenance.seeds(stored["provenance"])
-        if seeds != [collecting["seed"]] or stored["episodes"] != collecting["episodes"]:
+        name = stored["provenance"].get("world", {}).get("env_name")
+        if (name, seeds, stored["episodes"]) != (probe.env_name, [collecting["seed"]], collecting["episodes"]):
             raise ValueError(
-                f"{folder} holds a run on {stored['episodes']} episodes of seed {', '.join(map(str, seeds))}. "
+                f"{folder} holds a run on {stored['episodes']} episodes of {name}, seed {', '.join(map(str, seeds))}. "
                 "Choose another folder, or pass overwrite to replace it."
             )
     phases["collect"](**collecting)

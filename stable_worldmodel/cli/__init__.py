@@ -63,7 +63,8 @@ def main(words: Sequence[str] | None = None) -> int:
         arguments = parse(f"swm {name}", function, words[1:])
         function(**arguments)
         if name in _ANNOUNCED and os.environ.get("LOCAL_RANK", "0") == "0":
-            print(f"{'Paused' if arguments.get('stop_after') else 'Wrote'} {arguments['out']}")
+            written = " and ".join(str(arguments[key]) for key in ("out", "export") if arguments.get(key))
+            print(f"{'Paused' if arguments.get('stop_after') else 'Wrote'} {written}")
     except KeyboardInterrupt:
         advice = " without --overwrite" if arguments.get("overwrite") else ""
         print(f"swm: interrupted. To go on, run the same command again{advice}.", file=sys.stderr)

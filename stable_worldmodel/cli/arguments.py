@@ -12,6 +12,8 @@ import docstring_parser
 from stable_worldmodel import checks
 from stable_worldmodel.files import parse_yaml, read_yaml
 
+_A_MAPPING = "a mapping such as '{key: value}'"
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -65,7 +67,7 @@ def _checked(name: str, value: Any, annotation: Any) -> Any:
         return [value]
     words = {str: "text", int: "a whole number", float: "a number", list: "a list", NoneType: "null"}
     raise ValueError(
-        f"{name} takes {' or '.join(sorted({words.get(kind, 'a mapping') for kind in kinds}))}, not {value!r}."
+        f"{name} takes {' or '.join(sorted({words.get(kind, _A_MAPPING) for kind in kinds}))}, not {value!r}."
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 from stable_worldmodel import checks
 from stable_worldmodel.data import provenance
@@ -15,6 +16,19 @@ from stable_worldmodel.data.store import Store, indices
 from stable_worldmodel.episode import ACTIONS
 
 Sample = dict[str, Any]
+
+
+class _Rows(dict[str, Any]):
+    """A sample whose tensors are rows of a batch. A plain DataLoader gets that batch back without a copy."""
+
+
+def _stacked(values: list[Any]) -> Any:
+    batch = getattr(values[0], "_base", None)
+    intact = batch is not None and batch.shape[:1] == (len(values),) and all(map(torch.Tensor.is_set_to, values, batch))
+    return batch if intact else default_collate(values)
+
+
+default_collate_fn_map[_Rows] = lambda rows, **_: {key: _stacked([row[key] for row in rows]) for key in rows[0]}
 
 
 class HDF5Dataset(Dataset):
@@ -116,7 +130,7 @@ class HDF5Dataset(Dataset):
         return self._samples(self._windows_at(windows))
 
     def _samples(self, batch: Sample) -> list[Sample]:
-        samples = [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
+        samples: list[Sample] = [_Rows(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
         return list(map(self.transform, samples)) if self.transform else samples
 
     def _windows_at(self, windows: Any) -> Sample:

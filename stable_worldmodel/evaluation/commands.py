@@ -4,6 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from stable_worldmodel.progress import progress_bar
+
 
 def evaluate(
     model: str | Path,
@@ -39,21 +41,14 @@ def evaluate(
         wandb: a W&B project to log the table to.
         progress: show progress and print the table.
     """
-    from stable_worldmodel.evaluation import tables
-    from stable_worldmodel.evaluation.evaluator import OODEvaluator
-
     folder = Path(out).expanduser()
-    make = partial(
-        OODEvaluator,
-        model,
-        env=env,
-        data=data,
-        plan=plan,
-        batch_size=batch_size,
-        device=device,
-        progress=progress,
-    )
-    evaluator = make(suite=suite, episodes=episodes, seed=seed)
+    with progress_bar("Setting up the scenarios", None, progress):
+        from stable_worldmodel.evaluation import tables
+        from stable_worldmodel.evaluation.evaluator import OODEvaluator
+
+        shared: dict[str, Any] = {"env": env, "data": data, "plan": plan, "batch_size": batch_size, "device": device}
+        make = partial(OODEvaluator, model, **shared, progress=progress)
+        evaluator = make(suite=suite, episodes=episodes, seed=seed)
     if search:
         from stable_worldmodel.evaluation.search import search as find
 
@@ -74,7 +69,7 @@ def evaluate(
             f" ({'confirmed' if one['confirmed'] else 'not confirmed'} on the suite's episodes)"
             for one in result.get("search", {}).get("breaks", ())
         ]
-        tables.print_rows(rows, 2, "\n".join([*found, f"Report: {folder / 'report.html'}"]))
+        tables.print_rows(rows, 2, "\n".join([tables.legend(rows), *found, f"Report: {folder / 'report.html'}"]))
     return result
 
 
@@ -100,7 +95,8 @@ def testset(
     """
     from stable_worldmodel.evaluation.freezing import freeze
 
-    return freeze(suite, Path(out).expanduser(), episodes, seed, export, image_shape, overwrite)
+    with progress_bar("Drawing the episodes", None):
+        return freeze(suite, Path(out).expanduser(), episodes, seed, export, image_shape, overwrite)
 
 
 testset.__test__ = False  # type: ignore[attr-defined]  # not one of pytest's

@@ -155,7 +155,8 @@ class OODEvaluator:
             media = [
                 {name[6:]: values for name, values in one.items() if name.startswith("media:")} for one in measured
             ]
-            write_outputs(folder, result, media)
+            with progress_bar("Writing the report", None, self.progress):
+                write_outputs(folder, result, media)
             if partial:
                 shutil.rmtree(partial)
         return result

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from stable_worldmodel.episode import Arrays, Episodes
 from stable_worldmodel.evaluation.bench import grid, read
+from stable_worldmodel.evaluation.statistics import row_means
 from stable_worldmodel.models import WorldModel
 from stable_worldmodel.models.running import encode_arrays, fast_math, in_chunks
 
@@ -76,9 +77,3 @@ def prediction(
                 np.linalg.norm(truth - estimate, axis=-1)[:, 1:], nan=1e12, posinf=1e12
             )
     return found
-
-
-def row_means(values: np.ndarray) -> np.ndarray:
-    """Over the finite entries of each row; NaN for a row without any."""
-    known = np.isfinite(values)
-    return np.where(known.any(1), np.where(known, values, 0).sum(1) / np.maximum(known.sum(1), 1), np.nan)

@@ -16,7 +16,7 @@ def distances(
     """For each factor with unseen values, how far the furthest is out, in widths of its declared training range.
 
     A factor that training never labelled had its default. Without a record, the declared ranges count as seen.
-    Start states count only where the scenario sets them, and appearance only for a subject that `sees`.
+    Start states count only where the scenario sets them, and appearance only where a subject `sees` it.
     """
     variation = Variation(space, scenario.options(), always=())
     changed, found = {*variation.pinned, *variation.ranges}, {}
@@ -27,7 +27,9 @@ def distances(
             found[" with ".join(constraint.keys)] = 0.0
     for key, values in factors.items():
         leaf = space.leaves[key]
-        if (leaf.kind == "start" and key not in changed) or (leaf.kind == "appearance" and not sees):
+        if (leaf.kind == "start" and key not in changed) or (
+            leaf.kind == "appearance" and not (sees and _may_show(space, leaf, factors))
+        ):
             continue
         default = [(leaf.init_value, leaf.init_value)]
         boxes = [*default, leaf.range] if seen is None else seen["factors"].get(key, default)
@@ -43,6 +45,14 @@ def distances(
             width = np.subtract(*space.leaves[key].range[::-1], dtype=float).max() or 1
             found[key] = max(found.get(key, 0.0), float(depth / width))
     return found
+
+
+def _may_show(space: spaces.Dict, leaf: spaces.Factor, factors: Factors) -> bool:
+    """False if a factor that it needs is left at a default which hides it."""
+    return all(
+        (factors[key] != space.leaves[key].init_value).any() or (factors[key] == needed).all()
+        for key, needed in leaf.needs.items()
+    )
 
 
 def verdict(

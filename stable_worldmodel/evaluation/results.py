@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from stable_worldmodel.evaluation import statistics as stats
-from stable_worldmodel.evaluation.measures import row_means
 
 Records = Mapping[str, np.ndarray]
 SCORES = ("success", "return", "prediction_error")
@@ -38,8 +37,8 @@ def per_episode(measured: Records) -> dict[str, np.ndarray]:
     """One number per episode for each measure."""
     records = {name: values for name, values in measured.items() if values.ndim == 1}
     if "errors" in measured:
-        records["prediction_error"] = row_means(measured["errors"])
-        records["nothing_moves.prediction_error"] = row_means(measured["unmoved"])
+        records["prediction_error"] = stats.row_means(measured["errors"])
+        records["nothing_moves.prediction_error"] = stats.row_means(measured["unmoved"])
     return records
 
 

@@ -98,6 +98,7 @@ def search(make: Callable[..., OODEvaluator], start: OODEvaluator, budget: int, 
             middles = [(ray, (ray.holds + ray.breaks) / 2) for ray in broken]
             for (ray, at), share in zip(middles, attempt(middles), strict=True):
                 ray.holds, ray.breaks = (ray.holds, at) if share < 0.5 else (at, ray.breaks)
+        advance(left - len(rays) - _HALVINGS * len(broken))  # the part of the budget that was not needed
 
     worst = [(ray, 1.0) for ray in rays[:_WORST]]
     edges = [(ray, at) for ray in broken for at in (ray.holds, ray.breaks) if at]

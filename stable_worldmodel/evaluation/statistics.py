@@ -146,3 +146,9 @@ def with_seeds(estimate: Estimate, *models: np.ndarray) -> Estimate:
 def over_seeds(runs: np.ndarray, binary: bool) -> Estimate:
     estimate = with_seeds((proportion if binary else mean)(runs.mean(0)), runs)
     return {key: min(max(value, 0.0), 1.0) for key, value in estimate.items()} if estimate and binary else estimate
+
+
+def row_means(values: np.ndarray) -> np.ndarray:
+    """Over the finite entries of each row; NaN for a row without any."""
+    known = np.isfinite(values)
+    return np.where(known.any(1), np.where(known, values, 0).sum(1) / np.maximum(known.sum(1), 1), np.nan)

@@ -13,6 +13,12 @@ from rich.text import Text
 
 Rows = list[list[str]]
 TITLES = {"success": "Success %", "return": "Return", "prediction_error": "Prediction error"}
+_LEGEND = {
+    "Dist.": "in or out of distribution, and by how many training ranges",
+    "Idle": "doing nothing",
+    "Kept %": "of the nominal score",
+    "Still": "the error of predicting that nothing moves",
+}
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -74,6 +80,10 @@ def scenario_rows(result: Mapping[str, Any]) -> Rows:
             ]
         rows.append(row)
     return rows
+
+
+def legend(rows: Rows) -> str:
+    return " ".join(f"{title}: {meaning}." for title, meaning in _LEGEND.items() if title in rows[0])
 
 
 def print_rows(rows: Sequence[Sequence[str]], numbers_from: int | None = None, caption: str = "") -> None:

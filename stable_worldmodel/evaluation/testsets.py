@@ -179,6 +179,26 @@ def worth_keeping(suite: Suite, env: Any, episodes: Episodes) -> np.ndarray:
     return np.all(kept, axis=0) & ~env.reached(start, goal, factors)
 
 
+def _over_recorded(env: Any, options: Any, recorded: Arrays, seeds: np.ndarray) -> tuple[Factors, np.ndarray]:
+    """A scenario's factors over the recorded ones, and which recorded states its pins leave possible."""
+    variation, stored, leaves = (
+        Variation(env.variation_space, options, always=()),
+        factors_of(recorded),
+        env.variation_space.leaves,
+    )
+    on_starts = [
+        rule
+        for rule in variation.constraints
+        if rule.refused_pins and any(leaves[key].kind == "start" for key in rule.keys)
+        if variation.ranges.keys().isdisjoint(rule.keys)
+    ]
+    variation.constraints = [rule for rule in variation.constraints if rule not in on_starts]
+    factors, here = variation.redraw(stored, seeds), env.labels_for("state", recorded["state"])
+    # A state that broke a rule already, as bodies in contact do, is not the scenario's doing.
+    kept = [rule.holds(factors | here) | ~rule.holds(stored | here) for rule in on_starts]
+    return factors, np.all(kept, axis=0)
+
+
 def _scene(
     suite: Suite,
     scenario: Scenario,
@@ -188,13 +208,14 @@ def _scene(
     recorded: Arrays | None,
 ) -> Arrays:
     env, options, pins = world.envs, scenario.options(suite.variation_values, world.envs.variation_space), None
+    possible: Any = True
     if recorded is not None:
-        pins = Variation(env.variation_space, options, always=()).redraw(factors_of(recorded), seeds)
+        pins, possible = _over_recorded(env, options, recorded, seeds)
         options = {"state": recorded["state"]}
     dynamics = [shift for shift in scenario.shifts if shift["target"] == "dynamics"]
     world.set_shifts(dynamics)
     episodes = bench.run(world, bench.ReplayPolicy(actions), suite.goal_offset, seeds, options, pins)
-    scene = {"keep": worth_keeping(suite, env, episodes)}
+    scene = {"keep": worth_keeping(suite, env, episodes) & possible}
     if isinstance(env, Simulator):
         start, goal, factors = _ends(episodes)
         # Factors are stored as they were before the shifts, which are applied again at every run.

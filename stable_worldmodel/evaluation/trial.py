@@ -8,6 +8,7 @@ import torch
 from stable_worldmodel.envs.base import Simulator
 from stable_worldmodel.episode import CLEAN, Arrays, Episodes, factors_of
 from stable_worldmodel.evaluation import bench, measures, novelty, recorded
+from stable_worldmodel.evaluation.statistics import row_means
 from stable_worldmodel.evaluation.subject import Subject
 from stable_worldmodel.evaluation.testsets import TestSet
 from stable_worldmodel.policy import RandomPolicy
@@ -147,13 +148,13 @@ class Trial:
         latents, states = found.pop("latents"), episodes.columns["truth"][:] if true else None
         if index == 0:
             self._nominal[rows[0], len(rows)] = {"latents": latents, "states": states}  # type: ignore[dict-item]
-            found["latent_travel"] = measures.row_means(np.linalg.norm(latents[:, 1:] - latents[:, :1], axis=-1))
+            found["latent_travel"] = row_means(np.linalg.norm(latents[:, 1:] - latents[:, :1], axis=-1))
         elif states is not None:
             if (rows[0], len(rows)) not in self._nominal:  # after a resume
                 self._predict(0, rows, self._replay(0, rows, self.suite.goal_offset))
             nominal = self._nominal[rows[0], len(rows)]
             if np.array_equal(states, nominal["states"]):
-                found["latent_shift"] = measures.row_means(np.linalg.norm(latents - nominal["latents"], axis=-1))
+                found["latent_shift"] = row_means(np.linalg.norm(latents - nominal["latents"], axis=-1))
         pictures = {name: found.pop(name)[0] for name in ("imagined", "truth", "guess") if name in found}
         if rows[0] == 0:
             found |= {f"media:{name}": pictures[name] for name in ("truth", "guess") if name in pictures}

@@ -105,6 +105,7 @@ class WorldModel(nn.Module):
     Attributes:
         history: how many frames `begin` reads.
         predicts: False for a policy without dynamics, which only has `propose`.
+        reads_images: False makes vectors the default observations, even where the data has pixels.
         default_heads: the heads that training adds unless told otherwise.
         plan: the planner settings that suit this model.
         caches_plain: whether `cache` reads `plain` instead of the observed image.
@@ -114,6 +115,7 @@ class WorldModel(nn.Module):
     latent_size: int
     history = 1
     predicts: ClassVar[bool] = True
+    reads_images: ClassVar[bool] = True
     default_heads: ClassVar[tuple[str, ...]] = ()
     plan: ClassVar[dict[str, Any]] = {}
     caches_plain: ClassVar[bool] = False

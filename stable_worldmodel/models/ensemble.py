@@ -14,6 +14,8 @@ class Ensemble(WorldModel):
     Members train on their own clips of each batch. Rollouts follow the mean of all members.
     """
 
+    reads_images = False
+
     def __init__(self, spec: Spec, members: int = 3, hidden: int = 96, depth: int = 2) -> None:
         super().__init__(spec)
         if spec.image:

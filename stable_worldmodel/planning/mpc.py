@@ -118,8 +118,9 @@ class WorldModelPolicy(BasePolicy):
         self.seed, self.reads_pixels = checks.whole("seed", seed), "pixels" in spec.keys
         self.looks_every, self.trained_on = spec.frameskip, model.record.get("seen", {}).get("run_seeds", ())
         # Small models need many rows at once to keep the cores busy. A large one would only waste them on padding.
-        rows = min(1600, 2e9 // (1 + sum(weights.numel() for weights in model.parameters())))
-        self._at_once = max(1, int(rows * (1 if model.device.type == "cpu" else 20)) // self.solver.num_samples)
+        rows, work = (1600, 4e8) if model.device.type == "cpu" else (32_000, 4e10)
+        rows = min(rows, int(work // (1 + sum(weights.numel() for weights in model.parameters()))))
+        self._at_once = max(1, rows // self.solver.num_samples)
 
         for name, value in (("history_len", model.history), ("action_block", spec.frameskip)):
             if getattr(self.config, name) not in (None, value):

@@ -33,7 +33,7 @@ def assemble(given: SimpleNamespace, seed: int, device: torch.device) -> tuple[W
     full_arguments(kind, given.model_args)  # a typo is found before the data is read
     source = Source(given.data, given.validation, seed)
     recipe = recipe_for(source.world.get("env_name"))
-    data = _data(given, source, recipe, seed)
+    data = _data(given, kind, source, recipe, seed)
     reference = source.reference(data.spec)
     recipe = recipe if kind is model_class("parts") else Recipe()
 
@@ -66,8 +66,9 @@ def assemble(given: SimpleNamespace, seed: int, device: torch.device) -> tuple[W
     return model, data, stages
 
 
-def _data(given: SimpleNamespace, source: Source, recipe: Recipe, seed: int) -> WorldData:
-    spec = source.spec([given.observations] if isinstance(given.observations, str) else given.observations)
+def _data(given: SimpleNamespace, kind: type[WorldModel], source: Source, recipe: Recipe, seed: int) -> WorldData:
+    named = [given.observations] if isinstance(given.observations, str) else given.observations
+    spec = source.spec(named, kind.reads_images)
     usual = recipe.frameskip or (5 if spec.image or spec.has_goal else 1)
     frameskip = usual if given.frameskip is None else given.frameskip
     spec = replace(spec, frameskip=checks.whole("frameskip", frameskip, 1, 1000))

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import lightning as L
 import numpy as np
@@ -61,12 +62,8 @@ class Job:
             if path.exists():
                 stored = json.loads(path.read_bytes())
                 advice = "Choose another folder, or pass overwrite to replace it."
-                require_same(
-                    f"{self.out} holds another model",
-                    {key: stored.get(key) for key in self.identity},
-                    self.identity,
-                    advice,
-                )
+                for view in (_origin, lambda record: {key: record.get(key) for key in self.identity}):
+                    require_same(f"{self.out} holds another model", view(stored), view(self.identity), advice)
                 return path.name == "config.json"
         if self.unfinished.exists() and any(self.unfinished.iterdir()):
             raise ValueError(f"{self.unfinished} holds files of something else; choose another folder.")
@@ -92,7 +89,8 @@ class Job:
                     left -= stage.steps
             self.model.eval().requires_grad_(True)
             if leader and left >= 0:
-                self._finish()
+                with progress_bar("Checking the model", None, given.progress):
+                    self._finish()
         finally:
             if run:
                 run.finish()
@@ -158,6 +156,17 @@ class Job:
         shutil.rmtree(self.unfinished)
         if found := health.symptoms(measured):
             warnings.warn(f"The model in {self.out} has collapsed: {'; '.join(found)}.", stacklevel=5)
+
+
+def _origin(record: dict[str, Any]) -> dict[str, Any]:
+    """What much else in a record follows from, and so is named alone if it differs."""
+    return {
+        "the env": record.get("world", {}).get("env_name"),
+        "the model": record.get("model"),
+        "the look of its frames": record.get("seen", {}).get("looks"),
+        "the seed": record.get("training", {}).get("seed"),
+        "the data's fingerprint": record.get("training", {}).get("data"),
+    }
 
 
 @contextmanager

@@ -72,13 +72,14 @@ class Source:
     def factors_in(self, part: Any) -> dict[str, np.ndarray]:
         return factors_of({name: part.read(name, part.offsets) for name in self.columns if factors_of({name: None})})
 
-    def spec(self, observations: Sequence[str] | None) -> Spec:
+    def spec(self, observations: Sequence[str] | None, prefer_image: bool = True) -> Spec:
         rows = {name: self.train.read(name, []) for name in self.columns}
         images = [name for name, row in rows.items() if holds_images(row)]
         if observations is None:
             known = self.train.provenance.get("observations") or [name for name in _VECTORS if name in rows][:1]
             known = [name for name in known if "goal" not in name or name == "desired_goal"]
-            observations = [name for name in ("pixels", *known, *images) if name in images][:1] or known
+            pictures = [name for name in ("pixels", *known, *images) if name in images and prefer_image]
+            observations = pictures[:1] or [name for name in known if name not in images]
         keys = [checks.choose("observation column", name, rows) for name in observations]
         chosen = [key for key in keys if key in images]
         if not keys or len(chosen) > 1:

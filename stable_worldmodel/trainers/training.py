@@ -1,8 +1,11 @@
 """`train`: from a dataset to a model folder."""
 
+import os
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
+
+from stable_worldmodel.progress import progress_bar
 
 if TYPE_CHECKING:
     from stable_worldmodel.models import WorldModel
@@ -59,6 +62,8 @@ def train(
         progress: show progress bars on a terminal.
     """
     settings = dict(locals())
-    from stable_worldmodel.trainers.job import Job  # here, so that `swm train --help` loads no torch
+    with progress_bar("Preparing to train", None, progress and os.environ.get("LOCAL_RANK", "0") == "0"):
+        from stable_worldmodel.trainers.job import Job  # here, so that `swm train --help` loads no torch
 
-    return Job(SimpleNamespace(**settings)).run()
+        job = Job(SimpleNamespace(**settings))
+    return job.run()

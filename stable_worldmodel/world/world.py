@@ -81,6 +81,8 @@ class World:
         self.policy.set_env(self.envs)
         if self._running:
             self.policy.reset(self._info["seed"].copy())
+            if self._shape and self.policy.reads_pixels and "pixels" not in self.pipeline.keys:
+                self._shown["pixels"] = self.envs.frames(self._shape)  # the last ones may be the user's now
 
     def settings(self) -> dict[str, Any]:
         """The arguments that make a World with the same episodes, the policy aside."""
@@ -287,7 +289,8 @@ class World:
         return self.policy.get_action(view if self.policy.portable else _copies(view))
 
     def _hand_out(self) -> tuple[Arrays, Arrays]:
-        observation = _copies(self._shown)
+        spare = not self.policy.reads_pixels and "pixels" not in self.pipeline.keys  # nothing here reads them again
+        observation = {key: each if spare and key == "pixels" else each.copy() for key, each in self._shown.items()}
         self.infos = _copies(self._truth) | {
             key: values.copy() if key in self.pipeline.keys else observation[key] for key, values in self._clean.items()
         }

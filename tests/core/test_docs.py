@@ -55,7 +55,7 @@ def test_model_configs_build(path):
     parse("train", _function("train"), ["--config", str(path), "data", "out"])
     config = read_yaml(path)
     kind = model_class(config["model"])
-    image = {} if "observations" in config else {"image": "pixels", "image_shape": (224, 224, 3)}
+    image = {} if not kind.reads_images else {"image": "pixels", "image_shape": (224, 224, 3)}
     spec = Spec(**image, vectors={} if image else {"x": 3}, action_size=2, frameskip=5, has_reward=True)
     assert kind(spec, **full_arguments(kind, config.get("model_args"))).stages()
 

@@ -162,3 +162,12 @@ def test_importing_and_collecting_load_no_torch(tmp_path):
         "swm.World('swm/PushT-v1').collect(sys.argv[1], 2); assert not {'torch', 'lightning'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code, tmp_path / "d.h5"]).returncode == 0
+
+
+def test_a_policy_set_within_an_episode_sees_frames_that_the_user_has_not_written_to():
+    world, seen = swm.World("swm/TwoRoom-v1", 2), []
+    pixels = world.reset(seed=0)[0]["pixels"]
+    original, pixels[:] = pixels.copy(), 0
+    world.set_policy(lambda info: seen.append(info["pixels"]) or np.zeros((2, 2)))
+    world.step()
+    assert np.array_equal(seen[0], original)

@@ -179,3 +179,20 @@ def test_statistics_match_float64_and_skip_padding(tmp_path, monkeypatch):
         std = np.ones(2) if name == "constant" else np.nanstd(values, 0)
         expected = np.nanmean(values, 0), std, np.nanmin(values, 0), np.nanmax(values, 0)
         np.testing.assert_allclose(column_statistics(dataset, name), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda samples: samples,
+        lambda samples: samples[::-1],
+        lambda samples: samples[:2],
+        lambda samples: [sample.update(pixels=sample["pixels"].transpose(2, 3)) or sample for sample in samples],
+        lambda samples: [sample.update(pixels=sample["pixels"] / 2, more=1) or sample for sample in samples],
+    ],
+)
+def test_samples_collate_as_plain_dicts_would_whatever_was_done_to_them(rooms, change):
+    with swm.data.load_dataset(rooms, 2, 2, ["pixels", "state"]) as dataset:
+        samples = change(dataset.__getitems__([5, 90, 40]))
+    collate = torch.utils.data.default_collate
+    torch.testing.assert_close(collate(samples), collate([dict(sample) for sample in samples]))

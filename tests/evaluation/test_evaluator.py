@@ -276,3 +276,19 @@ def test_an_exported_test_set_serves_as_data(model, tmp_path):
     swm.evaluation.testset(suite, tmp_path / "set.npz", export=tmp_path / "set.h5")
     result = swm.OODEvaluator(model, {"episodes": 4}, data=tmp_path / "set.h5").run()
     assert result["env"] == "swm/TwoRoom-v1" and result["scenarios"][0]["metrics"]["success"]["mean"] >= 0.75
+
+
+def test_a_colour_that_is_not_drawn_adds_no_distance(model):
+    held_out = {"variation_held_out": ["agent.color", "target.color"]}
+    shown = {"name": "shown", "variation_values": {"rendering.render_target": 1}, **held_out}
+    suite = {"episodes": 4, "budget": 5, "scenarios": [{"name": "hidden", **held_out}, shown]}
+    hidden, shown = swm.OODEvaluator(model, suite).run()["scenarios"][1:]
+    assert "target.color" not in hidden["outside"] and "target.color" in shown["outside"]
+
+
+def test_recorded_starts_inside_a_thicker_wall_are_left_out(small_data):
+    suite = {"episodes": 40, "scenarios": [{"name": "thick", "variation_values": {"wall.thickness": 50}}]}
+    scenes = swm.OODEvaluator(ExpertPolicy(), suite, data=small_data).testset.scenes
+    x, y = scenes["state"][1].T
+    in_wall = (np.abs(x - 112) < 32) & (np.abs(y - 49) > 15.75)
+    assert in_wall.any() and not scenes["keep"][1, in_wall].any() and scenes["keep"][1].sum() > 10

@@ -26,7 +26,7 @@ def arguments(name, root, monkeypatch):
     monkeypatch.syspath_prepend(root)
     if name == "dinowm" and not importlib.util.find_spec("transformers"):
         pytest.skip("needs the dino extra")
-    return {"dinowm": {"model_args": {"patches": 2}}, "ensemble": {"observations": ["state"]}}.get(name, {})
+    return {"dinowm": {"model_args": {"patches": 2}}}.get(name, {})
 
 
 @pytest.mark.parametrize("name", [*MODELS, OWN])
