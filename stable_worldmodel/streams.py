@@ -15,6 +15,7 @@ from numba import njit
 from numpy.typing import ArrayLike
 
 from stable_worldmodel import checks
+from stable_worldmodel.compiled import kernel
 
 TEST_BIT = 1 << 62
 """Set in the seed of every test episode and of no collected one."""
@@ -133,7 +134,7 @@ def _normal(bits: np.uint64) -> float:
         bits = _mix(bits + _GOLDEN)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _fill(out: np.ndarray, bases: np.ndarray, count: int, normal: bool, offset: float, scale: float) -> None:
     size = len(out) // max(len(bases), 1)
     for i in range(len(bases)):

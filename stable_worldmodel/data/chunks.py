@@ -17,6 +17,7 @@ import numpy as np
 from llvmlite.binding import add_symbol
 from numba import njit, types
 
+from stable_worldmodel.compiled import kernel
 from stable_worldmodel.data import lz4
 
 _HEADER, _SIZE, _CHECKSUM = 12, 4, 4
@@ -105,7 +106,7 @@ def _get(data: np.ndarray, at: int) -> int:
     return value
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _pack(rows: np.ndarray, stride: int, out: np.ndarray) -> np.ndarray:
     sizes, table = np.empty(len(rows), np.int64), np.empty(lz4.TABLE_SIZE, np.int32)
     end, width = 0, rows.shape[1]
@@ -119,7 +120,7 @@ def _pack(rows: np.ndarray, stride: int, out: np.ndarray) -> np.ndarray:
     return sizes
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _frame(blocks: np.ndarray, sizes: np.ndarray, rows: int, width: int, out: np.ndarray) -> None:
     at = start = 0
     for size in sizes:
@@ -152,7 +153,7 @@ def _load(file: int, start: int, chunk: np.ndarray, block_bytes: int, bounds: np
     return True
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def read_rows(
     file: int,
     index: np.ndarray,

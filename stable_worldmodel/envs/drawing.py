@@ -7,6 +7,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
+from stable_worldmodel.compiled import kernel
+
 
 def polygon(corners: ArrayLike) -> np.ndarray:
     """The edges (x0, y0, x1, y1) of a closed outline."""
@@ -148,7 +150,7 @@ def _copy(target: np.ndarray, source: np.ndarray) -> None:
         target[i] = source[i]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _draw(
     frames: np.ndarray,
     background: np.ndarray,

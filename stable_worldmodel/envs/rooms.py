@@ -8,6 +8,7 @@ import math
 import numpy as np
 from numba import float32, njit
 
+from stable_worldmodel.compiled import kernel
 from stable_worldmodel.variation import Factors
 
 SIZE, CENTRE, MARGIN = 224, 112, 14
@@ -74,7 +75,7 @@ def _best_door(layout: np.ndarray, start: Point, end: Point) -> tuple[int, float
     return best, shortest
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def verdicts(layouts: np.ndarray, starts: np.ndarray, ends: np.ndarray, min_steps: np.ndarray) -> np.ndarray:
     """Which conditions on a scene each row meets. Far enough is `min_steps` at the slowest training speed."""
     result = np.empty((len(layouts), 6), np.bool_)
@@ -94,7 +95,7 @@ def verdicts(layouts: np.ndarray, starts: np.ndarray, ends: np.ndarray, min_step
     return result
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def moved(layouts: np.ndarray, positions: np.ndarray, actions: np.ndarray) -> np.ndarray:
     """In float32, so that the `state` column replays exactly."""
     result = np.empty((len(layouts), 2), np.float32)
@@ -110,7 +111,7 @@ def moved(layouts: np.ndarray, positions: np.ndarray, actions: np.ndarray) -> np
     return result
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def towards(layouts: np.ndarray, positions: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The actions that head for the targets, through the best door where one lies in the other room."""
     result = np.empty((len(layouts), 2))
@@ -130,7 +131,7 @@ def towards(layouts: np.ndarray, positions: np.ndarray, targets: np.ndarray) -> 
     return result
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def wall_pieces(layouts: np.ndarray) -> np.ndarray:
     """Three doors, then the four stretches of wall round them, as (7, rows, x, y, half width, half height).
 

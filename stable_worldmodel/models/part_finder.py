@@ -13,6 +13,7 @@ from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from stable_worldmodel.compiled import kernel
 from stable_worldmodel.models.layers import cell_size
 
 MAX_COLORS = 8
@@ -53,7 +54,7 @@ def _unmix(color: np.ndarray, behind: np.ndarray, palette: np.ndarray) -> tuple[
     return best
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _unexplained(colors: np.ndarray, behind: np.ndarray, palette: np.ndarray) -> np.ndarray:
     left = np.empty(len(colors), np.bool_)
     for i in range(len(colors)):
@@ -76,7 +77,7 @@ def _palette(frames: np.ndarray, background: np.ndarray) -> np.ndarray:
     return palette
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _measure(
     frames: np.ndarray, background: np.ndarray, palette: np.ndarray, parts: np.ndarray, cell: int, areas: np.ndarray
 ) -> np.ndarray:

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numba import njit
 from PIL import Image, ImageOps
 
+from stable_worldmodel.compiled import kernel
 from stable_worldmodel.shifts.base import Perturbation, within
 from stable_worldmodel.shifts.pixels import ImageShift, level_size, levels
 from stable_worldmodel.streams import Streams
@@ -71,7 +71,7 @@ class Background(ImageShift):
         return replace
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _key(images: np.ndarray, backdrops: np.ndarray, keys: np.ndarray, tolerance: float, strength: float) -> np.ndarray:
     result = np.empty_like(images)
     channels, slope = images.shape[3], np.float32(2 / tolerance)

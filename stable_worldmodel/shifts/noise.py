@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from stable_worldmodel.compiled import kernel
 from stable_worldmodel.shifts.base import Perturbation, Shift, within
 from stable_worldmodel.streams import Streams
 
@@ -144,7 +144,7 @@ class _RunningScale:
         return noise
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _scale_and_add(noise: np.ndarray, value: np.ndarray, mean: np.ndarray, squares: np.ndarray, count: int) -> None:
     for i in range(len(noise)):
         change = value[i] - mean[i]

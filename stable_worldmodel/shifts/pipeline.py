@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
-from numba import njit
 
 from stable_worldmodel import checks, spaces
+from stable_worldmodel.compiled import kernel
 from stable_worldmodel.episode import Arrays
 from stable_worldmodel.shifts.adversarial import Adversarial
 from stable_worldmodel.shifts.base import Shift, as_specs, bounds_of, is_image
@@ -269,7 +269,7 @@ def _restorer(space: Any, strict: bool = False) -> Callable[[np.ndarray], np.nda
     return lambda values: values.clip(low, high).astype(dtype, copy=False)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _to_bytes(values: np.ndarray) -> np.ndarray:
     result = np.empty(len(values), np.uint8)
     for i in range(len(values)):

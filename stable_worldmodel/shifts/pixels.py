@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from stable_worldmodel.compiled import kernel
 from stable_worldmodel.shifts.base import Perturbation, Shift, within
 from stable_worldmodel.spaces import RGBBox
 from stable_worldmodel.streams import Streams
@@ -53,7 +53,7 @@ class Blur(ImageShift):
         return blur
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _convolve(images: np.ndarray, weights: np.ndarray) -> np.ndarray:
     count, height, width, channels = images.shape
     reach, size = len(weights) // 2, width * channels
@@ -165,7 +165,7 @@ class ColorMix(ImageShift):
         )
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _mix(flat: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     result = np.empty_like(flat)
     (a, b, c), (d, e, f), (g, h, k) = matrix
@@ -241,7 +241,7 @@ class Resolution(ImageShift):
         return coarsen
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _average_cells(images: np.ndarray, tops: np.ndarray, lefts: np.ndarray) -> np.ndarray:
     count, height, width, channels = images.shape
     rows, result = (

@@ -10,8 +10,8 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from numba import njit
 
+from stable_worldmodel.compiled import kernel
 from stable_worldmodel.envs.mujoco.quiet import quiet
 from stable_worldmodel.envs.mujoco.space import Fields
 from stable_worldmodel.envs.mujoco.stage import Stage
@@ -132,7 +132,7 @@ class _Launcher:
         return context.rgb_data[: len(rows)].numpy()
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _unpack(pixels: np.ndarray, sky: np.ndarray, rows: np.ndarray, frames: np.ndarray) -> None:
     for k, row in enumerate(rows):
         frame, packed = frames[row].ravel(), pixels[k]

@@ -19,6 +19,7 @@ from llvmlite.binding import add_symbol
 from numba import njit, types
 from pymunk._chipmunk import ffi, lib
 
+from stable_worldmodel.compiled import kernel
 from stable_worldmodel.envs.pusht.shapes import (
     ARENA,
     CENTRES,
@@ -157,7 +158,7 @@ def _give_way(agent: np.ndarray, block: np.ndarray, corners: np.ndarray, vx: flo
     return vx, vy
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _advance(
     states: np.ndarray,
     actions: np.ndarray,

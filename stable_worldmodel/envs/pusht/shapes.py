@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numba import njit
 
+from stable_worldmodel.compiled import kernel
 from stable_worldmodel.envs.drawing import Outlines, circle, rectangles
 
 ARENA = 512
@@ -53,7 +54,7 @@ def turn(x: float, y: float, angle: float) -> tuple[float, float]:
     return cos * x - sin * y, sin * x + cos * y
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def centres(body: np.ndarray) -> np.ndarray:
     """Each body's centre of gravity in the arena."""
     result = np.empty((len(body), 2))
@@ -117,7 +118,7 @@ def gap(agent: np.ndarray, own: int, radius: float, block: np.ndarray, part: int
     return best
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def in_arena(body: np.ndarray) -> np.ndarray:
     result, corners = np.empty(len(body), np.bool_), np.empty((2, 4, 2))
     for i in range(len(body)):
@@ -125,7 +126,7 @@ def in_arena(body: np.ndarray) -> np.ndarray:
     return result
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def apart(agent: np.ndarray, block: np.ndarray) -> np.ndarray:
     result, ours, theirs = np.ones(len(agent), np.bool_), np.empty((2, 4, 2)), np.empty((2, 4, 2))
     for i in range(len(agent)):

@@ -1,0 +1,15 @@
+"""The decorator of every compiled loop that Python calls."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from numba import njit
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compiles at first use, once per install: the code is kept beside the source or in the user's cache folder."""
+    compiled = njit(nogil=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # neither can be written to, as in many containers, so each process compiles
+        compiled.enable_caching()
+    return compiled
