@@ -47,7 +47,11 @@ def peak_megabytes() -> float:
         return float("nan")
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return megabytes(resource.getrusage(resource.RUSAGE_SELF))
+
+
+def megabytes(usage: Any) -> float:
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

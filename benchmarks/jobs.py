@@ -48,10 +48,10 @@ def load(path: str, batches: int, plain: bool = False, **more: Any) -> dict[str,
     }
 
 
-def step(path: str, env: str, side: int, count: int) -> dict[str, float]:
-    """Milliseconds of a reset that draws all factors, and of a step with pixels."""
+def step(path: str, env: str, side: int, count: int, varied: bool = True) -> dict[str, float]:
+    """Milliseconds of a reset and of a step with pixels."""
     world = swm.World(env, num_envs=count, image_shape=(side, side), max_episode_steps=10**6)
-    reset = milliseconds(lambda: world.reset(seed=0, options={"variation": ["all"]}))
+    reset = milliseconds(lambda: world.reset(seed=0, options={"variation": ["all"]} if varied else None))
     advance, action = getattr(world, "step", world.envs.step), 0 * world.envs.action_space.sample()
     found = {"reset": reset["wall"], **milliseconds(lambda: advance(action)), "peak": peak_megabytes()}
     world.close()

@@ -1,6 +1,5 @@
 """MuJoCo envs beside Gymnasium's own: frames collected per CPU-second, and steps per wall second."""
 
-import argparse
 import os
 import sys
 import tempfile
@@ -12,7 +11,7 @@ if sys.platform == "linux":
 import gymnasium as gym
 import h5py
 import numpy as np
-from common import print_table, timed
+from common import parser, print_table, timed
 
 import stable_worldmodel as swm
 from stable_worldmodel.envs import make_single
@@ -119,9 +118,9 @@ def states(repeats: int = 3) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["pixels", "states"], help="both by default")
-    chosen = parser.parse_args().part
+    flags = parser(__doc__)
+    flags.add_argument("part", nargs="?", choices=["pixels", "states"], help="both by default")
+    chosen = flags.parse_args().part
     for part in (pixels, states):
         if chosen in (None, part.__name__):
             part()

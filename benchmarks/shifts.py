@@ -5,7 +5,7 @@ With --gallery, draws the picture of the pixel shifts instead.
 
 import gymnasium as gym
 import numpy as np
-from common import parser, print_table, timed
+from common import REFERENCE, parser, print_table, timed
 from PIL import Image, ImageDraw
 
 import stable_worldmodel as swm
@@ -103,6 +103,10 @@ def main() -> None:
         [f"{mode} {params or ''}", *(frames_per_second(mode, params, *case) for case in cases)]
         for mode, params in shifts
     ]
+    model = swm.load_model(REFERENCE / "pusht")
+    attack = {"eps": 4, "steps": 2, "actor": lambda flat: model.encode({"pixels": flat.view(-1, 64, 64, 3)})}
+    rates = [frames_per_second("adversarial", attack, 64, batch, 20) for batch in (1, 16, 256)]
+    rows.append(["adversarial, 2 steps on the encoder of models/pusht", *rates, None])
     print_table(["Frames per CPU-second", *(f"{side} px, batch {batch}" for side, batch, _ in cases)], rows)
 
 

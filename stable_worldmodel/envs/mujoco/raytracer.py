@@ -41,6 +41,8 @@ def _libraries() -> tuple[Any, Any]:
             with open(os.devnull, "w") as sink:
                 os.dup2(sink.fileno(), 2)
                 warp.init()
+        except OSError as error:
+            raise OSError(f"Warp has no folder for its kernels ({error}); name one in WARP_CACHE_PATH.") from error
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)

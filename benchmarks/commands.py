@@ -1,0 +1,73 @@
+"""Every `swm` command and its Python twin, on a small input and on ten times that, with peak memory."""
+
+import io
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from contextlib import chdir, redirect_stdout
+from functools import partial
+from typing import Any
+
+from common import CONFIGS, REFERENCE, megabytes, parser, print_table, timed
+
+from stable_worldmodel.cli import main
+
+LINES = {
+    "collect, 500 episodes": "collect swm/TwoRoom-v1 {n}.h5 --episodes {n}00 --variation *color",
+    "inspect --verify": "inspect {n}.h5 --verify",
+    "preview": "preview {n}.h5 --out {n}.png",
+    "select": "select {n}.h5 some{n}.h5 --ranges {{agent.color:␣[32,200]}}",
+    "delete": "delete {n}.h5 fewer{n}.h5 --episodes 3",
+    "split": "split {n}.h5 a{n}.h5 b{n}.h5",
+    "merge": "merge a{n}.h5 b{n}.h5 --out both{n}.h5",
+    "import": "import {n}.h5 copy{n}.h5",
+    "rerender": "rerender {n}.h5 small{n}.h5 --image-shape 48",
+    "shift, `gauss`": "shift {n}.h5 noisy{n}.h5 --shifts {{target:␣observation,mode:␣gauss,params:␣{{sigma:␣8}}}}",
+    "train, 50 steps": "train {n}.h5 model{n} --steps {n}0",
+    "testset, 10 scenarios of 50": "testset {suite} {n}.npz --episodes {n}0",
+    "evaluate and report, the same": "evaluate {model} out{n} --suite {n}.npz",
+    "compare": "compare out{n} out{n} --labels a b --out compared{n}",
+}
+
+
+def spelled(line: str, n: int) -> list[str]:
+    places = {"n": n, "suite": CONFIGS / "suites" / "example.yaml", "model": REFERENCE / "tworoom"}
+    return [word.replace("␣", " ").format(**places) for word in line.split()]
+
+
+def process(*command: str) -> list[float]:
+    """Seconds and peak megabytes."""
+    with timed() as seconds:
+        child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"Failed: {command}")
+    return [seconds["wall"], megabytes(usage)]
+
+
+def call(words: list[str]) -> float:
+    with timed() as seconds, redirect_stdout(io.StringIO()):
+        if main(words):
+            raise SystemExit(f"Failed: {words}")
+    return seconds["wall"]
+
+
+if __name__ == "__main__":
+    peer, command = parser(__doc__).parse_args().peer, partial(process, sys.executable, "-m", "stable_worldmodel")
+    warnings.filterwarnings("ignore", ".*collapsed")
+    rows: dict[str, list[Any]] = {}
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        for name, python in {"import": sys.executable, "import, the peer": peer}.items():
+            rows |= {name: process(python, "-c", "import stable_worldmodel")} if python else {}
+        rows |= {f"swm {line}": command(*line.split()) for line in ("--help", "train --help", "envs", "fovs Hopper-v5")}
+        rows |= {
+            f"swm {name}": command(*spelled(line, 5)) + command(*spelled(line, 50)) for name, line in LINES.items()
+        }
+        rows["swm run"] = command("run")
+    for sizes in ([5], [5, 50]):  # the first round does the imports
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            called = {f"swm {name}": [call(spelled(line, n)) for n in sizes] for name, line in LINES.items()}
+    header = ["Command", "Seconds", "Peak MB", "Ten times the input", "Peak MB", "From Python", "Ten times"]
+    print_table(header, [[name, *found, *called.get(name, [None] * 4)] for name, found in rows.items()])
