@@ -22,7 +22,7 @@ from torch.utils.flop_counter import flop_registry
 import stable_worldmodel as swm
 from stable_worldmodel.envs.pusht.physics import DT, SUBSTEPS
 from stable_worldmodel.models.running import fast_math
-from stable_worldmodel.progress import cores
+from stable_worldmodel.parallel import cores
 
 Row = list[Any]
 

@@ -15,7 +15,7 @@ from common import parser, print_table, timed
 
 import stable_worldmodel as swm
 from stable_worldmodel.envs import make_single
-from stable_worldmodel.progress import cores
+from stable_worldmodel.parallel import cores
 from stable_worldmodel.streams import episode_seeds
 
 STEPS = 200

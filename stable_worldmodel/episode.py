@@ -49,6 +49,20 @@ class LazyColumn:
         return self.compute(rows)
 
 
+def _gathered(steps: Sequence[np.ndarray], times: np.ndarray, envs: np.ndarray) -> LazyColumn:
+    """Row i is `steps[times[i]][envs[i]]`."""
+    shape, dtype = steps[0].shape[1:], steps[0].dtype
+
+    def gather(rows: Any) -> np.ndarray:
+        when, where = times[rows], envs[rows]
+        result = np.empty((when.size, *shape), dtype)
+        for i, (time, env) in enumerate(zip(when.ravel().tolist(), where.ravel().tolist(), strict=True)):
+            result[i] = steps[time][env]
+        return result.reshape(*when.shape, *shape)
+
+    return LazyColumn((len(times), *shape), dtype, gather)
+
+
 @dataclass(frozen=True)
 class Episodes:
     """Episodes laid end to end: one of T steps has T + 1 rows, and `action[t]` leads from row t to t + 1."""
@@ -68,6 +82,8 @@ class Episodes:
         for name, first in steps[0].items():
             if all(step[name] is first for step in steps):
                 columns[name] = np.repeat(first[: len(lengths)], lengths, axis=0)
+            elif name == "pixels":  # large, often the same from one step to the next, and seldom all read
+                columns[name] = _gathered([step[name] for step in steps], times, envs)
             else:
                 joined = np.concatenate([step[name] for step in steps])
                 columns[name] = joined.take(times * len(first) + envs, axis=0)

@@ -1,7 +1,5 @@
 """A progress bar on a terminal, and silence in a log."""
 
-import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,13 +24,3 @@ def progress_bar(title: str, total: int | None, show: bool = True) -> Iterator[C
     ) as bar:
         task = bar.add_task(title, total=total)
         yield lambda amount: bar.advance(task, amount)
-
-
-def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def spare_cores() -> int:
-    """How many threads a job may start: one, if it is itself on a worker thread."""
-    return cores() if threading.current_thread() is threading.main_thread() else 1

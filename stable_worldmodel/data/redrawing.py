@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,18 @@ from stable_worldmodel import checks
 from stable_worldmodel.data import provenance
 from stable_worldmodel.data.journal import whole_file
 from stable_worldmodel.data.store import Store
+from stable_worldmodel.data.writing import pack
 from stable_worldmodel.envs import make_batch
 from stable_worldmodel.envs.base import Simulator
 from stable_worldmodel.episode import CLEAN, LABEL, Episodes, factors_of
+from stable_worldmodel.parallel import cores, in_order
 from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.shifts import Pipeline, as_specs, shift_episodes
 from stable_worldmodel.shifts.recording import space_of
 from stable_worldmodel.streams import episode_seeds
 from stable_worldmodel.variation import Variation, take
 
+_MAX_THREADS = 8
 _USUAL_OBSERVATIONS = ("pixels", "observation", "state", "proprio")
 
 
@@ -155,11 +159,21 @@ def shift_dataset(
         seeds = store.at_start("seed") if "seed" in store.columns else np.arange(0)
         if not record and (seeds.shape != (len(store),) or len(np.unique(seeds)) < len(store)):
             seeds = episode_seeds(0, range(len(store)))  # a user's column may name a whole run
-        with progress_bar("Shifting", len(store)) as advance:
-            for group in store.groups(np.arange(len(store)), store.columns):
-                batch = shift_episodes(store.episodes(group, store.columns, changed), specs, observed, seeds[group])
-                if record:  # a World under shifts records it
-                    batch.columns.setdefault("executed_action", batch.columns["action"])
+
+        def shifted(group: np.ndarray) -> Episodes:
+            batch = shift_episodes(store.episodes(group, store.columns, changed), specs, observed, seeds[group])
+            if record:  # a World under shifts records it
+                batch.columns.setdefault("executed_action", batch.columns["action"])
+            return pack(batch)
+
+        # An actor is the user's own code, which need not be safe to share between threads.
+        threads = 1 if any(spec.mode == "adversarial" for spec in specs) else min(cores(), _MAX_THREADS)
+        groups = store.groups(np.arange(len(store)), store.columns)
+        with (
+            progress_bar("Shifting", len(store)) as advance,
+            closing(in_order(ThreadPoolExecutor(threads), shifted, groups, lambda: threads)) as batches,
+        ):
+            for batch in batches:
                 journal.add(batch, header)
-                advance(len(group))
+                advance(len(batch.lengths))
     return journal.path

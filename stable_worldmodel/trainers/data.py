@@ -2,9 +2,9 @@
 
 import time
 import zlib
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import lightning as L
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from stable_worldmodel.models import Spec, Stage, WorldModel
 from stable_worldmodel.models.running import fast_math, frames_at_once
+from stable_worldmodel.parallel import in_order
 from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.trainers.looks import Looks
 from stable_worldmodel.trainers.source import Source
@@ -141,16 +142,7 @@ class _Batches:
         assert trainer is not None
         each = stage.batch_size // trainer.world_size
         share = slice(trainer.global_rank * each, (trainer.global_rank + 1) * each)
-        arguments = (
-            (stage, step, stage.batch_size, "train", share) for step in range(trainer.global_step, stage.steps)
-        )
-        if trainer.strategy.root_device.type == "cpu":
-            yield from (data.batch(*given) for given in arguments)
-            return
-        with ThreadPoolExecutor(1) as thread:
-            ahead: deque[Future] = deque()
-            for given in arguments:
-                ahead.append(thread.submit(data.batch, *given))
-                if len(ahead) > 2:
-                    yield ahead.popleft().result()
-            yield from (future.result() for future in ahead)
+        make = partial(data.batch, stage, size=stage.batch_size, share=share)
+        steps = range(trainer.global_step, stage.steps)
+        on_cpu = trainer.strategy.root_device.type == "cpu"
+        return map(make, steps) if on_cpu else in_order(ThreadPoolExecutor(1), make, steps, lambda: 2)

@@ -11,8 +11,9 @@ import numpy as np
 
 from stable_worldmodel import checks
 from stable_worldmodel.data import provenance
+from stable_worldmodel.parallel import cores
 from stable_worldmodel.policy import BasePolicy, RandomPolicy
-from stable_worldmodel.progress import cores, progress_bar
+from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.streams import TEST_BIT, episode_seeds
 from stable_worldmodel.world.world import MAX_EPISODES, World
 

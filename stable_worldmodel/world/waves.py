@@ -1,9 +1,8 @@
 """Running batches of episodes, here or on a cluster, and handing them back in order."""
 
 import copy
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections.abc import Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 
 from stable_worldmodel.data.writing import pack
 from stable_worldmodel.episode import Episodes
+from stable_worldmodel.parallel import in_order
 from stable_worldmodel.world.world import World
 
 _WAVE_BYTES = 2**29
@@ -36,7 +36,7 @@ def run_waves(
             return max(1, sum(client.nthreads().values()))
 
         waves = _cut(seeds, _wave_size(world, len(seeds), 2 * threads()))
-        yield from _in_order(client.get_executor(pure=False), task, waves, lambda: 2 * threads())
+        yield from in_order(client.get_executor(pure=False), task, waves, lambda: 2 * threads())
     else:
         waves = _cut(seeds, _wave_size(world, len(seeds), workers))
         if workers == 1:
@@ -87,28 +87,7 @@ def _on_threads(world: World, options: Any, waves: Iterable[np.ndarray], workers
             idle.put(own)
 
     try:
-        yield from _in_order(ThreadPoolExecutor(workers), task, waves, lambda: workers + 1)
+        yield from in_order(ThreadPoolExecutor(workers), task, waves, lambda: workers + 1)
     finally:
         while not idle.empty():
             idle.get().close()
-
-
-def _in_order(
-    executor: Executor,
-    task: Callable[[np.ndarray], Episodes],
-    waves: Iterable[np.ndarray],
-    ahead: Callable[[], int],
-) -> Iterable[Episodes]:
-    """`executor.map` with at most `ahead()` waves under way, which bounds memory."""
-    pending: deque[Future] = deque()
-    with executor:
-        try:
-            for wave in waves:
-                pending.append(executor.submit(task, wave))
-                while len(pending) > ahead():
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            for future in pending:
-                future.cancel()

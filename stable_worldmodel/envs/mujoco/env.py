@@ -23,7 +23,7 @@ from stable_worldmodel.envs.mujoco.quiet import quiet
 from stable_worldmodel.envs.mujoco.raytracer import RayTracer
 from stable_worldmodel.envs.mujoco.space import Fields, ModelSpace
 from stable_worldmodel.envs.mujoco.stage import Stage
-from stable_worldmodel.progress import spare_cores
+from stable_worldmodel.parallel import spare_cores
 from stable_worldmodel.streams import Streams
 from stable_worldmodel.variation import Constraint, Factors, take
 

@@ -1,0 +1,39 @@
+"""How many cores there are, and work that runs ahead on them."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Executor, Future
+from typing import TypeVar
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def spare_cores() -> int:
+    """How many threads a job may start: one, if it is itself on a worker thread."""
+    return cores() if threading.current_thread() is threading.main_thread() else 1
+
+
+def in_order(
+    executor: Executor, task: Callable[[A], B], items: Iterable[A], ahead: Callable[[], int]
+) -> Generator[B, None, None]:
+    """`executor.map` with at most `ahead()` items under way, which bounds memory. It shuts the executor down."""
+    pending: deque[Future] = deque()
+    with executor:
+        try:
+            for item in items:
+                pending.append(executor.submit(task, item))
+                while len(pending) > ahead():
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
