@@ -1,4 +1,4 @@
-# swm train --config configs/models/lewm-paper.yaml --data DATA.h5 --out DIR   (224 px; meant for a GPU)
+# swm train --config configs/models/lewm-paper.yaml --data DATA.h5 --out DIR   (meant for a GPU, and collect_pusht_224.yaml)
 model: lewm
 model_args: {encoder: vit, patch: 14, encoder_depth: 12, encoder_heads: 3, latent_size: 192, width: 192,
   depth: 6, heads: 16, head_size: 64, hidden: 2048, dropout: 0.1, residual: false, directions: 1024}

@@ -10,16 +10,31 @@ from torch.nn import functional as F
 from stable_worldmodel.models.base import WorldModel
 from stable_worldmodel.models.layers import channels_first
 
+_SCORES_AT_ONCE = 2**20
+
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
-    """Attention over (batch, tokens, heads, size)."""
-    if key.shape[1] > 4:
-        query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+    """Attention over (batch, tokens, heads, size).
+
+    Torch's fused kernel is built for long sequences. On a window of a few frames it costs more than all the
+    weights, and in bf16 on a CPU it takes three times as long as plain products that stay in the cache.
+    """
+
+    def weights(scores: Tensor, dim: int, allowed: Tensor | None) -> Tensor:
+        scores = scores * query.shape[-1] ** -0.5
+        return F.dropout(
+            (scores if allowed is None else scores.masked_fill(~allowed, -torch.inf)).softmax(dim), dropout
+        )
+
+    if key.shape[1] <= 4:
+        shares = weights((query[:, :, None] * key[:, None]).sum(-1), 2, None if mask is None else mask[..., None])
+        return (shares[..., None] * value[:, None]).sum(2)
+    query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+    if (query.device.type, query.dtype) != ("cpu", torch.bfloat16):
         return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2)
-    # The fused kernel is built for long sequences. On a window of a few frames it costs more than all the weights.
-    scores = (query[:, :, None] * key[:, None]).sum(-1) * query.shape[-1] ** -0.5
-    scores = scores if mask is None else scores.masked_fill(~mask[..., None], -torch.inf)
-    return (F.dropout(scores.softmax(2), dropout)[..., None] * value[:, None]).sum(2)
+    rows = max(_SCORES_AT_ONCE // (query.shape[1:3].numel() * key.shape[2]), 1)
+    parts = zip(query.split(rows), key.split(rows), value.split(rows), strict=True)
+    return torch.cat([(weights(q @ k.mT, 3, mask) @ v).transpose(1, 2) for q, k, v in parts])
 
 
 class Block(nn.Module):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stable_worldmodel.cli import _function
+from stable_worldmodel.cli import _function, main
 from stable_worldmodel.cli.arguments import parse
 from stable_worldmodel.evaluation import Suite, TestSet
 from stable_worldmodel.files import parse_yaml, read_yaml
@@ -60,7 +60,23 @@ def test_model_configs_build(path):
     assert kind(spec, **full_arguments(kind, config.get("model_args"))).stages()
 
 
-@pytest.mark.parametrize("name", ["train", "evaluate", "run-brittle"])
-def test_command_configs_parse(name):
-    command = name.partition("-")[0]
-    assert "out" in parse(command, _function(command), ["--config", str(ROOT / "configs" / f"{name}.yaml")])
+SMALLER = {
+    "collect": "--episodes 3",
+    "run": "--episodes 30 --steps 8 --test-episodes 2 --suite short.yaml",
+    "train": "--steps 8 --data {data}",
+    "evaluate": "--episodes 2 --search-budget 2 --suite short.yaml",
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.stem)
+def test_each_config_runs_as_its_first_line_says(path, small_data, tmp_path, monkeypatch):
+    for folder in ("configs", "models"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "short.yaml").write_text("budget: 5")
+    command, *words = path.read_text("utf-8").splitlines()[0].partition(":")[0].split()[2:]
+    config = read_yaml(path)
+    assert words == ["--config", f"configs/{path.name}"] and Path(config.get("suite", ".")).exists()
+    assert main([command, *words, *(word.format(data=small_data) for word in SMALLER[command].split())]) == 0
+    assert Path(config["out"]).exists()

@@ -100,12 +100,15 @@ def test_two_hot_round_trip():
     assert losses.two_hot_value(weights.log()).tolist() == pytest.approx(target.tolist(), abs=1e-2)
 
 
-def test_attention_agrees_on_either_side_of_its_length_switch():
+def test_attention_agrees_on_either_side_of_its_switches():
     torch.manual_seed(0)
     query, key, value = torch.randn(3, 2, 5, 2, 8)
     causal = torch.ones(5, 5, dtype=torch.bool).tril()
     short = _attend(query[:, :4], key[:, :4], value[:, :4], causal[:4, :4], 0.0)
-    torch.testing.assert_close(short, _attend(query, key, value, causal, 0.0)[:, :4])
+    fused = _attend(query, key, value, causal, 0.0)
+    torch.testing.assert_close(short, fused[:, :4])
+    halved = _attend(query.bfloat16(), key.bfloat16(), value.bfloat16(), causal, 0.0)
+    torch.testing.assert_close(halved.float(), fused, atol=0.03, rtol=0)
 
 
 def test_window_model_predicts_as_it_was_trained():
