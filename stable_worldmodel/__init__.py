@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from stable_worldmodel.world import World as World
     from stable_worldmodel.world import collect as collect
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __getattr__, __dir__ = exports(
     __name__,
