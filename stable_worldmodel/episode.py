@@ -1,6 +1,6 @@
 """Whole episodes in the flat layout that datasets use."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,14 +75,19 @@ class Episodes:
         return np.cumsum(self.lengths) - self.lengths
 
     @classmethod
-    def from_steps(cls, steps: Sequence[Mapping[str, np.ndarray]], lengths: np.ndarray) -> "Episodes":
-        """Join the rows of a batch that ran in lockstep. Envs past `len(lengths)` are dropped."""
+    def from_steps(
+        cls, steps: Sequence[Mapping[str, np.ndarray]], lengths: np.ndarray, lazy: Container[str]
+    ) -> "Episodes":
+        """Join the rows of a batch that ran in lockstep. Envs past `len(lengths)` are dropped.
+
+        The `lazy` columns are copied only as they are read.
+        """
         envs, times = np.nonzero(np.arange(len(steps)) < lengths[:, None])
         columns: dict[str, np.ndarray | LazyColumn] = {}
         for name, first in steps[0].items():
             if all(step[name] is first for step in steps):
                 columns[name] = np.repeat(first[: len(lengths)], lengths, axis=0)
-            elif name == "pixels":  # large, often the same from one step to the next, and seldom all read
+            elif name in lazy:
                 columns[name] = _gathered([step[name] for step in steps], times, envs)
             else:
                 joined = np.concatenate([step[name] for step in steps])

@@ -83,7 +83,6 @@ def publish(draft: Path, path: Path) -> None:
     if path.exists():
         shutil.copymode(path, draft)
     draft.replace(path)
-    sync(path.parent)
 
 
 @contextmanager

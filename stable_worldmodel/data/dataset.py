@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
+from torch.utils.data import DataLoader, Dataset, Sampler, default_collate, get_worker_info
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from stable_worldmodel import checks
@@ -124,13 +124,14 @@ class HDF5Dataset(Dataset):
             return default_collate(self.__getitems__(index)) if self.transform else self._windows_at(index)
         if not -len(self) <= (index := operator.index(index)) < len(self):
             raise IndexError(f"There is no window {index} among {len(self)}.")
-        return self.__getitems__([index % len(self)])[0]
+        return self._samples(self._windows_at([index % len(self)]))[0]
 
     def __getitems__(self, windows: Sequence[int]) -> list[Sample]:
-        return self._samples(self._windows_at(windows))
+        # A worker copies its batch into shared memory in any case.
+        return self._samples(self._windows_at(windows), dict if get_worker_info() else _Rows)
 
-    def _samples(self, batch: Sample) -> list[Sample]:
-        samples: list[Sample] = [_Rows(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
+    def _samples(self, batch: Sample, kind: type[Sample] = dict) -> list[Sample]:
+        samples = [kind(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
         return list(map(self.transform, samples)) if self.transform else samples
 
     def _windows_at(self, windows: Any) -> Sample:

@@ -49,7 +49,7 @@ def select_episodes(
             "values": values,
             "ranges": ranges,
             "kept": chosen.sum(),
-            "run_seeds": provenance.seeds(store.provenance),
+            "run_seeds": _thinned(store, chosen),
         }
         header = provenance.noted(store.header, record, "select", **how)
         _copy(journal, header, [(store, np.flatnonzero(chosen))])
@@ -110,11 +110,12 @@ def split_dataset(
             held = order < max(round(share * len(store)), share > 0)
         if held.all() or not held.any():
             raise ValueError(f"This split holds out {held.sum()} of {len(store)} episodes, so one file would be empty.")
-        seeds = provenance.seeds(store.provenance)
         for journal, side, chosen in ((first, "train", ~held), (second, "test", held)):
             record = _narrowed(store, chosen, bounds, outside=side == "train")
             how = {"ranges": ranges} if bounds else {"fraction": share, "seed": seed}
-            header = provenance.noted(store.header, record, "split", side=side, **how, run_seeds=seeds)
+            header = provenance.noted(
+                store.header, record, "split", side=side, **how, run_seeds=_thinned(store, chosen)
+            )
             _copy(journal, header, [(store, np.flatnonzero(chosen))])
     return first.path, second.path
 
@@ -169,6 +170,11 @@ def _digests(store: Store) -> Iterator[bytes]:
             for digest, piece in zip(hashes, pieces, strict=True):
                 digest.update(repr(piece.tolist()).encode() if piece.dtype.kind == "O" else piece.tobytes())
         yield from (digest.digest() for digest in hashes)
+
+
+def _thinned(store: Store, chosen: np.ndarray) -> list[int]:
+    """The seeds of the runs that lose episodes."""
+    return provenance.seeds(provenance.joined([(store.provenance, np.flatnonzero(~chosen))]))
 
 
 def _listed(store: Store, episodes: Any) -> np.ndarray:

@@ -118,6 +118,7 @@ class Journal:
                 self.path.unlink()
             self._mode = "append"
         publish(finished, self._next)
+        sync(self._folder)
         self._part, self._next = None, stores.next_part(self.path, self.count, self.header)
         sync(self._whole.path)  # or all of it would be waited for at the end
         now = time.monotonic()
@@ -142,6 +143,7 @@ class Journal:
             self.stored.close()
         if self._whole:
             publish(self._whole.finish(self.header), self.path)
+            sync(self.path.parent)
         if self._whole or self.stored:
             for leftover in [*self._folder.glob("*.h5"), *self._folder.glob("*.draft")]:
                 _remove(leftover)

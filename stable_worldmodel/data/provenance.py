@@ -70,9 +70,9 @@ def seeds(provenance: Provenance) -> list[int]:
 
 
 def set_aside(header: Mapping[str, Any], seed: int) -> bool:
-    """Whether a split or a selection has left out episodes of a run. One that names no runs may have."""
+    """Whether a split or a selection has left out episodes of a run. One that names no runs thinned the first."""
     return any(
-        seed in step.get("run_seeds", seeds(header["provenance"]))
+        seed in step.get("run_seeds", [header["provenance"]["runs"][0]["seed"]])
         if step["step"] in ("split", "select")
         else any(set_aside({**header, "history": source["history"]}, seed) for source in step.get("sources", ()))
         for step in header["history"]
@@ -84,28 +84,26 @@ def noted(header: Mapping[str, Any], provenance: Provenance, step: str, **detail
     return {"provenance": provenance, "history": [*header["history"], plain({"step": step, **details})]}
 
 
-def extended(provenance: Provenance, run: Mapping[str, Any], first: int, count: int) -> Provenance:
-    """`provenance` with `count` episodes of `run` added as episodes `first` and on."""
+def extended(provenance: Provenance, run: Mapping[str, Any], episodes: np.ndarray) -> Provenance:
+    """`provenance` with these rising episode numbers, which follow any that `run` has there, added to it."""
     runs = list(provenance.get("runs", []))
     same = (i for i, known in enumerate(runs) if known | {"episodes": None} == {**run, "episodes": None})
     at = next(same, len(runs))
     spans = runs[at]["episodes"] if at < len(runs) else []
-    if spans and spans[-1][1] == first:
-        spans = [*spans[:-1], [spans[-1][0], first + count]]
-    else:
-        spans = [*spans, [first, first + count]]
-    runs[at : at + 1] = [{**run, "episodes": spans}]
+    gaps = np.diff(episodes) > 1
+    added = np.column_stack([episodes[np.r_[True, gaps]], episodes[np.r_[gaps, True]] + 1]).tolist()
+    if spans and spans[-1][1] == added[0][0]:
+        spans, added[0][0] = spans[:-1], spans[-1][0]
+    runs[at : at + 1] = [{**run, "episodes": spans + added}]
     return provenance | {"runs": runs}
 
 
 def joined(sources: Sequence[tuple[Provenance, np.ndarray]]) -> Provenance:
-    """The provenance of a file made of the given episodes of each source, in that order."""
+    """The provenance of a file made of the given episodes of each source. Runs keep their order in the sources."""
     result, first = shared(sources[0][0]), 0
     for provenance, episodes in sources if result else ():
-        owners = np.empty(len(episodes), int)
-        for number, run in enumerate(provenance["runs"]):
-            owners[np.isin(episodes, episodes_of(run))] = number
-        for stretch in np.split(owners, np.flatnonzero(np.diff(owners)) + 1) if len(owners) else ():
-            result = extended(result, provenance["runs"][stretch[0]], first, len(stretch))
-            first += len(stretch)
+        places = [(run, np.flatnonzero(np.isin(episodes, episodes_of(run)))) for run in provenance["runs"]]
+        for run, own in sorted((each for each in places if len(each[1])), key=lambda each: episodes[each[1]].min()):
+            result = extended(result, run, first + own)
+        first += len(episodes)
     return result

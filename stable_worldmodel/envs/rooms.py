@@ -4,6 +4,7 @@ Points in the wall's frame are (across the wall, along it). Sums with the radius
 """
 
 import math
+from itertools import accumulate
 
 import numpy as np
 from numba import float32, njit
@@ -20,13 +21,14 @@ DOOR_FITS, OUTSIDE_WALL, START_IN_ROOM, END_IN_ROOM, FAR_ENOUGH, REACHABLE = ran
 """The columns of `verdicts`."""
 
 _KEYS = ("wall.axis", "wall.thickness", "agent.radius", "agent.speed", "door.number", "door.position", "door.size")
-_AXIS, _THICKNESS, _RADIUS, _SPEED, _DOORS, _POSITIONS, _SIZES = 0, 1, 2, 3, 4, 5, 8
+_WIDTHS = (1, 1, 1, 1, 1, 3, 3)
+_AXIS, _THICKNESS, _RADIUS, _SPEED, _DOORS, _POSITIONS, _SIZES = accumulate(_WIDTHS[:-1], initial=0)
 Point = tuple[float, float]
 
 
 def layouts(factors: Factors) -> np.ndarray:
     """One row per scene, as the functions here take it."""
-    return np.concatenate([factors[key].reshape(-1, 3 if i >= 5 else 1) for i, key in enumerate(_KEYS)], 1, dtype=float)
+    return np.hstack([factors[key].reshape(-1, width) for key, width in zip(_KEYS, _WIDTHS, strict=True)], dtype=float)
 
 
 @njit

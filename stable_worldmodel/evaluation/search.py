@@ -76,6 +76,8 @@ def search(make: Callable[..., OODEvaluator], start: OODEvaluator, budget: int, 
     rays = _rays(space, start.subject.reads_pixels, start.subject.scale, np.random.default_rng(suite.seed))
     rays = rays[: max(left * 2 // 3, 1)]
 
+    fresh = partial(make, data=None) if world else make  # a dataset's episodes are for confirming
+
     def kept(points: list[tuple[Ray, float]], result: dict[str, Any]) -> list[dict[str, float] | None]:
         found = {one["name"]: one["metrics"].get("retention") for one in result["scenarios"]}
         return [found.get(ray.scenario(at).name) for ray, at in points]
@@ -85,7 +87,7 @@ def search(make: Callable[..., OODEvaluator], start: OODEvaluator, budget: int, 
 
     def attempt(points: list[tuple[Ray, float]]) -> list[float]:
         trial = replace(suite, scenarios=unique(points), seed=suite.seed + 1, episodes=_EPISODES, lenient=True)
-        result = make(suite=trial, progress=False, **{"data": None} if world else {}).run()
+        result = fresh(suite=trial, progress=False).run()
         advance(len(points))
         return [one["mean"] if one else 1.0 for one in kept(points, result)]
 

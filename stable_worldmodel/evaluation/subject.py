@@ -35,7 +35,11 @@ class Subject:
         if isinstance(given, str | Path):
             self.name = Path(given).resolve().parent.name if self.name == "model" else self.name
             given = load_model(given, choose_device(device))
-        elif isinstance(given, WorldModel) and device.casefold() != "auto" and choose_device(device) != given.device:
+        elif isinstance(given, WorldModel) and str(device).casefold() not in (
+            "auto",
+            given.device.type,
+            str(given.device),
+        ):
             given = copy.deepcopy(given).to(choose_device(device))
         if plan and not isinstance(given, WorldModel):
             raise ValueError("`plan` sets up a world model's planner, but a policy was given.")

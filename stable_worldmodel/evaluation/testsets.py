@@ -181,15 +181,12 @@ def worth_keeping(suite: Suite, env: Any, episodes: Episodes) -> np.ndarray:
 
 def _over_recorded(env: Any, options: Any, recorded: Arrays, seeds: np.ndarray) -> tuple[Factors, np.ndarray]:
     """A scenario's factors over the recorded ones, and which recorded states its pins leave possible."""
-    variation, stored, leaves = (
-        Variation(env.variation_space, options, always=()),
-        factors_of(recorded),
-        env.variation_space.leaves,
-    )
+    space, stored = env.variation_space, factors_of(recorded)
+    variation = Variation(space, options, always=())
     on_starts = [
         rule
         for rule in variation.constraints
-        if rule.refused_pins and any(leaves[key].kind == "start" for key in rule.keys)
+        if rule.refused_pins and any(space.leaves[key].kind == "start" for key in rule.keys)
         if variation.ranges.keys().isdisjoint(rule.keys)
     ]
     variation.constraints = [rule for rule in variation.constraints if rule not in on_starts]

@@ -12,10 +12,10 @@ from stable_worldmodel.models.base import WorldModel
 from stable_worldmodel.models.layers import widened
 
 
-def choose_device(name: str = "auto") -> torch.device:
-    if name.casefold() == "auto":
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    if str(name).casefold() == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = name.partition(":")
+    kind, _, index = str(name).partition(":")
     available = ["cpu", *["cuda"] * torch.cuda.is_available()]
     return torch.device(checks.choose("device", kind, available) + (f":{int(index)}" if index else ""))
 

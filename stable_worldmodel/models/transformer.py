@@ -17,7 +17,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, drop
     """Attention over (batch, tokens, heads, size).
 
     Torch's fused kernel is built for long sequences. On a window of a few frames it costs more than all the
-    weights, and in bf16 on a CPU it takes three times as long as plain products that stay in the cache.
+    weights, and in bf16 on a CPU its gradient takes three times that of plain products which stay in the cache.
     """
 
     def weights(scores: Tensor, dim: int, allowed: Tensor | None) -> Tensor:
@@ -30,7 +30,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, drop
         shares = weights((query[:, :, None] * key[:, None]).sum(-1), 2, None if mask is None else mask[..., None])
         return (shares[..., None] * value[:, None]).sum(2)
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
-    if (query.device.type, query.dtype) != ("cpu", torch.bfloat16):
+    if not (query.requires_grad and query.is_cpu and query.dtype == torch.bfloat16):
         return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2)
     rows = max(_SCORES_AT_ONCE // (query.shape[1:3].numel() * key.shape[2]), 1)
     parts = zip(query.split(rows), key.split(rows), value.split(rows), strict=True)

@@ -144,7 +144,7 @@ class RewardDelay(Shift):
     """Rewards are paid every `steps` steps (`interval`) or each `steps` late (`shift`); the last step pays the rest."""
 
     mode, targets = "delay", ("reward", "latency")
-    steps: int = within(1, 1, MAX_DELAY)
+    steps: int = within(1, 1, MAX_DELAY, neutral=0.0)
     release: str = "interval"
 
     def __post_init__(self) -> None:

@@ -162,7 +162,7 @@ def collect_into(
             return
         with closing(run_waves(world, seeds, options, workers, client)) as waves:
             for wave in waves:
-                record = provenance.extended(record, run, journal.count, len(wave.lengths))
+                record = provenance.extended(record, run, journal.count + np.arange(len(wave.lengths)))
                 journal.add(wave, journal.header | {"provenance": record})
                 advance(len(wave.lengths))
 

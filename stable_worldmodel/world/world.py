@@ -154,7 +154,7 @@ class World:
             steps.append(self._row(live))
         self._running = False
 
-        episodes = Episodes.from_steps(steps, self._info["step_idx"][:count] + 1)
+        episodes = Episodes.from_steps(steps, self._info["step_idx"][:count] + 1, lazy=["pixels"] * (stride > 1))
         columns: dict[str, Any] = episodes.columns
         for name in columns.keys() & ACTIONS:
             # An info has the action that led to it, a row the one that leaves it. Row 0's padding moves last.

@@ -166,6 +166,13 @@ def test_episodes_that_were_split_off_do_not_come_back(tmp_path, collect):
     assert len(starts(train, "seed")) == 13 and not np.isin(starts(test, "seed"), starts(train, "seed")).any()
 
 
+def test_a_run_that_a_selection_left_whole_can_grow_and_a_shuffled_view_knows_its_runs(tmp_path, collect):
+    both = collect(collect(tmp_path / "both.h5", 3), 3, seed=1)
+    assert len(starts(collect(data.select_episodes(both, tmp_path / "first.h5", episodes=[0, 1, 2]), 5), "seed")) == 5
+    runs = data.load_dataset(both, episodes=[4, 0, 1, 5]).provenance["runs"]
+    assert [(run["seed"], run["episodes"]) for run in runs] == [(0, [[1, 3]]), (1, [[0, 1], [3, 4]])]
+
+
 def test_an_edit_in_place_keeps_permissions_and_refuses_to_drop_anything(tmp_path, rooms, collect):
     path = shutil.copy(rooms, tmp_path / "own.h5")
     path.chmod(0o600)

@@ -107,7 +107,7 @@ def test_attention_agrees_on_either_side_of_its_switches():
     short = _attend(query[:, :4], key[:, :4], value[:, :4], causal[:4, :4], 0.0)
     fused = _attend(query, key, value, causal, 0.0)
     torch.testing.assert_close(short, fused[:, :4])
-    halved = _attend(query.bfloat16(), key.bfloat16(), value.bfloat16(), causal, 0.0)
+    halved = _attend(query.bfloat16().requires_grad_(), key.bfloat16(), value.bfloat16(), causal, 0.0)
     torch.testing.assert_close(halved.float(), fused, atol=0.03, rtol=0)
 
 

@@ -73,7 +73,7 @@ def test_batch_single_env_and_recording_get_the_same_perturbation(mode):
 
 def test_frames_that_nobody_reads_change_nothing(mode):
     world = swm.World(ENV, 1, (32, 32), STEPS, [spec(mode)], terminate_on_success=False)
-    every, some = (world.rollout(SEEDS, stride=n).columns["pixels"].reshape(3, STEPS + 1, -1) for n in (1, 4))
+    every, some = (world.rollout(SEEDS, stride=n).columns["pixels"][:].reshape(3, STEPS + 1, -1) for n in (1, 4))
     assert np.array_equal(every[:, ::4], some[:, ::4])
 
 
