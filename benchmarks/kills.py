@@ -30,7 +30,7 @@ def start(path: Path, episodes: int) -> subprocess.Popen:
     """Returns once the process has done its imports and begins to collect."""
     Path(f"{path}.warm").unlink(missing_ok=True)
     command = [sys.executable, "-c", COLLECT, str(path), str(episodes)]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     process.stdout.readline()
     return process
 
@@ -72,8 +72,8 @@ def survive(folder: Path, kills: int, episodes: int = 800, seed: int = 0) -> lis
                 sent = rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
                 if len(log) < kills:
                     process.send_signal(sent)
-                finished = bool(process.stdout.readline())
-            assert process.returncode in (0, -sent) or (finished and sent == signal.SIGINT)
+                finished, errors = bool(process.stdout.readline()), process.stderr.read()
+            assert process.returncode in (0, -sent) or (finished and sent == signal.SIGINT), errors.decode()
             after = stored(path)
             assert after >= before
             if after:

@@ -1,6 +1,7 @@
 """A dataset on disk: its file, followed by any parts that an unfinished writer has committed."""
 
 import json
+import os
 import re
 import weakref
 from collections.abc import Iterable, Iterator
@@ -61,6 +62,8 @@ def indices(what: str, given: Any, count: int) -> np.ndarray:
 
 class _File:
     def __init__(self, path: Path) -> None:
+        self._raw = path.open("rb", buffering=0)
+        self._close_raw = weakref.finalize(self, self._raw.close)
         try:
             try:
                 self.h5 = h5py.File(path)
@@ -70,8 +73,8 @@ class _File:
                 if "SWMR" not in str(error) and "open for write" not in str(error):
                     raise
                 self.h5 = h5py.File(path, swmr=True)
-            self._raw = path.open("rb", buffering=0)
-            self._close_raw = weakref.finalize(self, self._raw.close)
+            if not os.path.samestat(os.fstat(self._raw.fileno()), path.stat()):
+                raise FileNotFoundError(f"{path} was replaced while it was being opened.")
             self._scan(path)
         except (FileNotFoundError, PermissionError, BlockingIOError, IsADirectoryError):
             raise
@@ -128,6 +131,12 @@ class Store:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
+        try:
+            self._open()
+        except FileNotFoundError:  # a writer that has just finished has put its file in the place of its parts
+            self._open()
+
+    def _open(self) -> None:
         self._files = [_File(self.path)] if self.path.exists() else []
         self.header = self._files[0].header if self._files else empty_header()
         self.parts: list[Path] = []

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import stable_worldmodel as swm
-from stable_worldmodel.data import journal
+from stable_worldmodel.data import journal, store
 from stable_worldmodel.data.store import Store
 from stable_worldmodel.policy import RandomPolicy
 
@@ -170,3 +170,18 @@ def test_overwriting_keeps_the_old_file_if_the_first_commit_fails(tmp_path, room
     with pytest.raises(ValueError, match="NULL"), swm.data.HDF5Writer(path, "overwrite") as writer:
         writer.write_episode({"action": np.zeros((3, 1)), "task": "no\0text"})
     assert_same(path, rooms)
+
+
+@posix
+def test_a_reader_that_meets_the_writers_last_moment_gets_the_finished_file(unfinished, monkeypatch):
+    open_file = store._File
+
+    def finish_first(path):
+        if path.parent.suffix == ".parts":
+            monkeypatch.setattr(store, "_File", open_file)
+            collect_with(RandomPolicy(), unfinished)
+        return open_file(path)
+
+    monkeypatch.setattr(store, "_File", finish_first)
+    with Store(unfinished) as found:
+        assert len(found) == 12 and not found.parts
