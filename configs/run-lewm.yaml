@@ -4,5 +4,3 @@ model: lewm
 steps: 2000
 train:
   model_args: {latent_size: 8, sigreg_weight: 0.09}
-evaluate:
-  plan: {num_samples: 32, n_steps: 3, topk: 4}

@@ -35,7 +35,7 @@ class WorldData(L.LightningDataModule):
     def __init__(self, source: Source, spec: Spec, looks: Looks, seed: int) -> None:
         super().__init__()
         self.source, self.spec, self.looks, self.seed = source, spec, looks, seed
-        self._latents: dict[str, Tensor] = {}
+        self._latents: dict[str, np.ndarray] = {}
         self.cached_episodes: dict[str, int] = {}
         self._windows: dict[tuple[str, int, int, int], np.ndarray] = {}
 
@@ -64,24 +64,26 @@ class WorldData(L.LightningDataModule):
         part, skip, rng = self.source.parts[split], self.spec.frameskip, self._rng(stage.name, split, step)
         ends = self.window_ends(stage, split)
         windows = rng.integers(ends[-1], size=size)[share]
-        seeds, choice = rng.integers(2**62, size=(size, stage.frames))[share], int(rng.integers(2**30))
         episodes = np.searchsorted(ends, windows, "right")
         starts = windows - np.where(episodes, ends[episodes - 1], 0) - stage.lead * skip
         times = starts[:, None] + np.arange((stage.frames - 1) * skip + 1)
-        every_row = part.offsets[episodes, None] + times.clip(0)
-        rows, real = every_row[:, ::skip], times[:, :-1] >= 0
+        every_row = part.offsets[episodes, None] + np.maximum(times, 0)
+        rows, before_start = every_row[:, ::skip], np.nonzero(times[:, :-1] < 0)
 
-        blocks = (len(rows), stage.frames - 1, skip)
-        actions = self.spec.action_vectors(part.read("action", every_row[:, :-1]))
-        clip: dict[str, Any] = {"rows": rows}
-        clip["action"] = (actions * real[..., None]).astype(np.float32).reshape(*blocks[:2], self.spec.block_size)
+        blocks = (len(rows), stage.frames - 1)
+        actions = self.spec.action_vectors(part.read("action", every_row[:, :-1])).astype(np.float32)
+        actions[before_start] = 0
+        clip: dict[str, Any] = {"rows": rows, "action": actions.reshape(*blocks, self.spec.block_size)}
         for name in ("reward", "terminated"):
-            wanted = name in part.column_names and real.size
-            arrivals = part.read(name, every_row[:, 1:]).reshape(real.shape) if wanted else 0
-            clip[name] = np.where(real, arrivals, 0).reshape(blocks).sum(-1, dtype=np.float32)
+            arrivals = np.zeros(actions.shape[:2], np.float32)
+            if name in part.column_names:
+                arrivals[:] = part.read(name, every_row[:, 1:]).reshape(arrivals.shape)
+            arrivals[before_start] = 0
+            clip[name] = np.einsum("cbs->cb", arrivals.reshape(*blocks, skip))  # `sum` is slow along a short axis
         if stage.cached:
-            clip["latent"] = self._latents[split][rows]
+            clip["latent"] = self._latents[split].take(rows, axis=0)
         else:
+            seeds, choice = rng.integers(2**62, size=(size, stage.frames))[share], int(rng.integers(2**30))
             frames = self._observations(part, rows.ravel(), seeds.ravel(), choice, stage.plain, True)
             clip |= {key: values.reshape(*rows.shape, *values.shape[1:]) for key, values in frames.items()}
         return {key: torch.as_tensor(values) for key, values in clip.items()}
@@ -117,7 +119,7 @@ class WorldData(L.LightningDataModule):
                     tensors = {key: torch.as_tensor(values, device=model.device) for key, values in observation.items()}
                     latents[first : first + size] = model.cache(tensors).cpu()
                     advance(len(rows))
-            self._latents[split] = latents
+            self._latents[split] = latents.numpy()
             self.cached_episodes[split] = int(np.searchsorted(ends, count, "right"))
 
     def train_dataloader(self) -> "_Batches":

@@ -4,6 +4,7 @@ A colour that holds for an episode is perfectly predictable, so a model encodes 
 A fresh look for every frame takes that away.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ class Looks:
         elif restyle and spec.image and self.boxes:
             self.mode = "restyled"
         self._factors = {id(part): source.factors_in(part) for part in source.parts.values() if self.mode == "restyled"}
+        self._variation = lru_cache(self._make_variation)
 
     def seen(self) -> dict[str, Any]:
         """What training shows the model, for the evaluator to tell in from out of distribution."""
@@ -63,6 +65,19 @@ class Looks:
     def _default_look(self) -> dict[str, Any]:
         assert self.source.env is not None
         return {key: self.source.env.variation_space.leaves[key].init_value for key in self.boxes}
+
+    def _make_variation(self, picks: tuple[int, ...]) -> Variation:
+        """Draws each factor from the box with its number in `picks`."""
+        assert self.source.env is not None
+        ranges = {key: boxes[pick] for pick, (key, boxes) in zip(picks, self.boxes.items(), strict=True)}
+        pins = {key: low for key, (low, high) in ranges.items() if low == high}
+        options = {"variation_ranges": ranges, "variation_values": pins}
+        variation = Variation(self.source.env.variation_space, options, always=())
+        variation.constraints += [
+            Constraint(tuple(hole), lambda f, hole=hole: depth_in(hole, f) < 0, "it was split off")  # type: ignore[misc]
+            for hole in self.holes
+        ]
+        return variation
 
     def _stored_factors(self, part: Any, rows: np.ndarray) -> Factors:
         return take(self._factors[id(part)], np.searchsorted(part.offsets, rows, "right") - 1)
@@ -88,17 +103,8 @@ class Looks:
         if self.mode != "restyled":
             frames = part.read(self.spec.image, rows)
             return _recolor(frames, seeds, untouched) if self.mode == "augmented" else frames
-        assert self.source.env is not None
-        stored = self._stored_factors(part, rows)
-        ranges = {key: boxes[choice % len(boxes)] for key, boxes in self.boxes.items()}
-        pins = {key: low for key, (low, high) in ranges.items() if low == high}
-        options = {"variation_ranges": ranges, "variation_values": pins}
-        variation = Variation(self.source.env.variation_space, options, always=())
-        variation.constraints += [
-            Constraint(tuple(hole), lambda f, hole=hole: depth_in(hole, f) < 0, "it was split off")  # type: ignore[misc]
-            for hole in self.holes
-        ]
-        factors = variation.redraw(stored, seeds)
+        variation = self._variation(tuple(choice % len(boxes) for boxes in self.boxes.values()))
+        factors = variation.redraw(self._stored_factors(part, rows), seeds)
         mixed = {key: values.copy() for key, values in factors.items()}
         for key, value in self._default_look().items():
             mixed[key][Streams(seeds, f"default/{key}").uniform() < DEFAULT_VALUE_SHARE] = value
