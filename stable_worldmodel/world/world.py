@@ -115,8 +115,9 @@ class World:
         else:
             seeds = self._seeds.take(self.num_envs, seed)  # type: ignore[arg-type]
         self._begin(seeds, options, {}, draw_every=1)
-        # Actions replayed from a given state must not stall because they happen to pass the env's own goal.
-        self._runs_on = isinstance(self.envs, Simulator) and self.envs.state_given & ~self.envs.goal_given
+        if isinstance(self.envs, Simulator):
+            # Actions replayed from a given state must not stall because they happen to pass the env's own goal.
+            self._runs_on = self.envs.state_given & ~self.envs.goal_given
         return self._hand_out()
 
     def step(self, actions: Any = None) -> tuple[Arrays, Arrays]:

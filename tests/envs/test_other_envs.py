@@ -62,6 +62,19 @@ def test_any_env_collects_under_shifts_whatever_the_batch(tmp_path, env_id, argu
     assert 3 < np.std(noisy[0].astype(float) - clean[0]) < 7
 
 
+@pytest.mark.parametrize("env_id", ["Pendulum-v1", "CartPole-v1", "test/Lamp-v0", "swm/CartPoleControl-v1"])
+def test_stepping_by_hand_ends_episodes_as_a_rollout_does(env_id):
+    world = swm.World(env_id, 4, max_episode_steps=25)
+    seeds = world.reset(seed=0)[1]["seed"]
+    for _ in range(30):
+        observation, info = world.step()
+    episodes = world.rollout(seeds)
+    lasts = np.cumsum(episodes.lengths) - 1
+    np.testing.assert_array_equal(info["step_idx"], episodes.lengths - 1)
+    np.testing.assert_array_equal(observation["observation"], episodes.columns["observation"][lasts])
+    assert (info["terminated"] | info["truncated"]).all()
+
+
 def test_mega_wrapper_labels_a_single_env():
     env = MegaWrapper(gym.make("swm/Reacher-v1"), (32, 32))
     _, info = env.reset(seed=0, options={"variation_values": {"background.color": "navy"}})
