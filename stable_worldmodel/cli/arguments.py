@@ -78,7 +78,10 @@ def parse(prog: str, function: Callable[..., Any], words: Sequence[str]) -> dict
     helps = {entry.arg_name: entry.description or "" for entry in doc.params}
     required = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]
     leading = required or list(parameters)[:1]
-    usage = " ".join([prog, *(name.upper() if required else f"[{name.upper()}]" for name in leading), "[options]"])
+    shown = [name.upper() if required else f"[{name.upper()}]" for name in leading]
+    if required and list in _kinds(parameters[required[0]].annotation):  # it takes every bare word
+        shown = [f"{shown[0]}...", *(f"--{name} {name.upper()}" for name in required[1:])]
+    usage = " ".join([prog, *shown, "[options]"])
     parser = _Parser(prog, usage, doc.short_description, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     parser.add_argument("--config", metavar="FILE", help="a YAML file that holds any of the arguments below")
     for name, parameter in parameters.items():

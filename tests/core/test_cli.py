@@ -45,6 +45,12 @@ def test_every_command_has_help(name, capsys):
     assert "--config" in capsys.readouterr().out
 
 
+def test_usage_shows_the_flag_that_must_follow_a_list(capsys):
+    with pytest.raises(SystemExit):
+        main(["merge", "--help"])
+    assert capsys.readouterr().out.startswith("usage: swm merge SOURCES... --out OUT [options]")
+
+
 def test_listings(capsys):
     assert main(["envs"]) == main(["fovs", "SWM/pusht-v1"]) == 0
     assert re.search(r"swm/TwoRoom-v1.*block\.scale +geometry.*20\.\.60", capsys.readouterr().out, re.DOTALL)
