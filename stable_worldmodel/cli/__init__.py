@@ -31,6 +31,7 @@ COMMANDS = {
     "import": ("cli.datasets", "convert a dataset from elsewhere"),
 }
 _ANNOUNCED = ("collect", "train", "testset")
+_RESUMING = ("run", "collect", "train", "evaluate")
 
 
 def _function(name: str) -> Callable[..., Any]:
@@ -66,7 +67,7 @@ def main(words: Sequence[str] | None = None) -> int:
             written = " and ".join(str(arguments[key]) for key in ("out", "export") if arguments.get(key))
             print(f"{'Paused' if arguments.get('stop_after') else 'Wrote'} {written}")
     except KeyboardInterrupt:
-        advice = " without --overwrite" if arguments.get("overwrite") else ""
+        advice = " without --overwrite" if arguments.get("overwrite") and name in _RESUMING else ""
         print(f"swm: interrupted. To go on, run the same command again{advice}.", file=sys.stderr)
         return 130
     except BrokenPipeError:

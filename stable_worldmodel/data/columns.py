@@ -9,6 +9,7 @@ import hdf5plugin
 import numpy as np
 
 from stable_worldmodel.data.chunks import Packed, read_rows, row_bytes
+from stable_worldmodel.interrupts import uninterrupted
 
 _WIDE_BYTES = 2048
 _NARROW_CHUNK_BYTES, _WIDE_CHUNK_BYTES, _MAX_BLOCKS = 4096, 2**20, 16
@@ -56,6 +57,7 @@ class Column:
         self._block_rows = 1 if is_wide(self) else self._chunk_rows
 
     @cached_property
+    @uninterrupted()
     def _direct(self) -> tuple[np.ndarray, tuple[int, int, int, int]] | None:
         """What `read_rows` needs, if it can read this column. A missing chunk has size 0."""
         dataset, width = self._dataset, row_bytes(self)

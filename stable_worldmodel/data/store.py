@@ -17,6 +17,7 @@ from stable_worldmodel import checks
 from stable_worldmodel.data.chunks import Packed, row_bytes
 from stable_worldmodel.data.columns import Column, DamagedRowError, is_wide
 from stable_worldmodel.episode import Episodes
+from stable_worldmodel.interrupts import uninterrupted
 
 FORMAT_VERSION = 1
 INDEX = ("ep_len", "ep_offset")
@@ -61,6 +62,7 @@ def indices(what: str, given: Any, count: int) -> np.ndarray:
 
 
 class _File:
+    @uninterrupted()
     def __init__(self, path: Path) -> None:
         self._raw = path.open("rb", buffering=0)
         self._close_raw = weakref.finalize(self, self._raw.close)
@@ -165,6 +167,7 @@ class Store:
         if self.header != state[1] or not np.array_equal(self.lengths, state[2]):
             raise ValueError(f"{self.path} has changed since it was opened; load it again.")
 
+    @uninterrupted()
     def close(self) -> None:
         for file in self._files:
             file.close()

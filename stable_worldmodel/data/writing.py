@@ -14,6 +14,7 @@ from stable_worldmodel.data.columns import Column, create_column, is_wide
 from stable_worldmodel.data.store import FORMAT_VERSION, INDEX, Header
 from stable_worldmodel.episode import Episodes
 from stable_worldmodel.files import sync
+from stable_worldmodel.interrupts import uninterrupted
 
 _BUFFERED_BYTES = 2**22
 EPISODE_NUMBERS = ("ep_idx", "episode_idx")
@@ -47,6 +48,7 @@ def schema(columns: Mapping[str, Any]) -> dict[str, str]:
 class Draft:
     """A new file, or a private copy of a finished one. It is worthless until `finish` has returned."""
 
+    @uninterrupted()
     def __init__(self, path: Path, chunk_scale: int = 1) -> None:
         self.path, self._chunk_scale = path, chunk_scale
         # Version 1.10's metadata carries checksums. Without a chunk cache, a full disk is reported by
@@ -72,6 +74,7 @@ class Draft:
         if self._bytes >= _BUFFERED_BYTES:
             self._flush()
 
+    @uninterrupted()
     def _flush(self) -> None:
         waiting, self._waiting, self._bytes = self._waiting, [], 0
         if not waiting:
@@ -107,6 +110,7 @@ class Draft:
         if left := len(packed) % step:
             self._tails[name] = [packed.last(left)]
 
+    @uninterrupted()
     def finish(self, header: Header) -> Path:
         """Complete the file and wait until it is on the disk."""
         self._flush()
@@ -117,11 +121,16 @@ class Draft:
         for name, value in header.items():
             self._file.attrs[name] = np.bytes_(json.dumps(value))  # fixed-length text is under the checksums
         self._file.flush()
-        self._file.close()
+        self._close()
         sync(self.path)
         return self.path
 
+    @uninterrupted()
     def discard(self) -> None:
         with suppress(OSError, RuntimeError):
-            self._file.close()
+            self._close()
         self.path.unlink(missing_ok=True)
+
+    def _close(self) -> None:
+        self._file.close()
+        self._datasets.clear()  # freeing them runs h5py's callbacks too

@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+import signal
 import time
 import warnings
 from collections.abc import Iterator
@@ -127,7 +128,9 @@ class Job:
                 use_distributed_sampler=False,
             )
             module = StageModule(model, stage, self.seed, given.compile)
-            trainer.fit(module, self.data, ckpt_path=checkpoint if checkpoint.exists() else None, weights_only=True)
+            resumed = checkpoint if checkpoint.exists() else None
+            with _usual_stops(trainer):
+                trainer.fit(module, self.data, ckpt_path=resumed, weights_only=True)
             monitor.save(trainer)
         model.to(self.device)  # Lightning leaves it on the CPU
 
@@ -167,6 +170,22 @@ def _origin(record: dict[str, Any]) -> dict[str, Any]:
         "the seed": record.get("training", {}).get("seed"),
         "the data's fingerprint": record.get("training", {}).get("data"),
     }
+
+
+@contextmanager
+def _usual_stops(trainer: L.Trainer) -> Iterator[None]:
+    """Lightning answers Ctrl-C by leaving the interpreter, and SIGTERM by leaving it as a success."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            signal.signal(signal.SIGINT, handler)  # stopped while it sets up, Lightning leaves Ctrl-C switched off
+            raise stop.__context__ from None
+        if not trainer.received_sigterm:
+            raise
+    if trainer.received_sigterm:
+        raise SystemExit(128 + signal.SIGTERM)
 
 
 @contextmanager
