@@ -19,7 +19,7 @@ install: .venv/.all
 
 # PEER is an interpreter that has the peer; see docs/performance.md.
 bench: install
-	for name in commands envs collect load mujoco_speed shifts training planning lewm limits; do \
+	for name in commands envs collect load mujoco_speed shifts training planning paper limits; do \
 		$(BIN)/python benchmarks/$$name.py $(if $(PEER),--peer "$(PEER)") || exit 1; \
 	done
 

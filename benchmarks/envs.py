@@ -1,4 +1,4 @@
-"""Reset and step of each env family, with one env and with 256, and the peer's with one.
+"""Reset and step of each env family beside the peer's, with one env and with 256.
 
 Ours draws all its factors. The peer draws none, since some of its envs fail when asked to.
 """
@@ -7,25 +7,32 @@ import tempfile
 
 from common import parser, print_table, run_jobs
 
-FAMILIES = [
-    *("swm/PushT-v1", "swm/TwoRoom-v1", "swm/CartPoleControl-v1", "swm/Reacher-v1", "Hopper-v5"),
-    *("swm/CheetahDMControl-v0", "swm/FetchReach-v3", "swm/OGBCube-v0"),
-]
+# How many envs the peer runs at once. Each MuJoCo env takes it 85 to 360 MB, so 256 would need 22 to 90 GB.
+FAMILIES = {
+    **dict.fromkeys(("swm/PushT-v1", "swm/TwoRoom-v1", "swm/CartPoleControl-v1"), 256),
+    "swm/Reacher-v1": 0,
+    **dict.fromkeys(("Hopper-v5", "swm/CheetahDMControl-v0", "swm/FetchReach-v3", "swm/OGBCube-v0"), 8),
+}
 
 
-def measure(peer: str | None, name: str, side: int) -> list:
-    jobs = [{"job": "step", "name": "-", "env": name, "side": side, "count": count} for count in (1, 256)]
+def measure(peer: str | None, name: str, side: int, count: int) -> list:
+    """`count` envs of ours. The ratio is that of the CPU time to step one env."""
+    job, theirs = {"job": "step", "name": "-", "env": name, "side": side}, min(count, FAMILIES.get(name, 8))
     with tempfile.TemporaryDirectory() as folder:
-        one, many = run_jobs(None, folder, *jobs)
-        theirs = run_jobs(peer, folder, jobs[0] | {"varied": False})[0] if peer and name != "swm/Reacher-v1" else {}
-    beside = [theirs["reset"], theirs["wall"], theirs["cpu"] / one["cpu"]] if theirs else [None] * 3
-    return [name, side, one["reset"], one["wall"], *beside, many["reset"], many["wall"], many["peak"]]
+        (ours,) = run_jobs(None, folder, job | {"count": count})
+        row = [name, side, ours["reset"], ours["wall"], ours["peak"]]
+        if not (peer and theirs):
+            return row + [None] * 5
+        (found,) = run_jobs(peer, folder, job | {"count": theirs, "varied": False})
+    return [*row, theirs, found["reset"], found["wall"], found["peak"], found["cpu"] / theirs / (ours["cpu"] / count)]
 
 
 if __name__ == "__main__":
     flags = parser(__doc__)
-    flags.add_argument("--envs", nargs="+", default=FAMILIES)
+    flags.add_argument("--envs", nargs="+", default=list(FAMILIES))
     given = flags.parse_args()
-    header = ["Env", "px", "Reset, ms", "Step", "Peer's reset", "Peer's step", "Its step's CPU time over ours"]
-    rows = (measure(given.peer, name, side) for name in given.envs for side in (64, 224))
-    print_table([*header, "Reset, 256 envs", "Step, 256 envs", "Peak MB"], rows)
+    header = ["px", "Reset, ms", "Step", "Peak MB", "Peer's envs", "Its reset", "Its step", "Its peak", "Ratio"]
+    for title, count in {"One env": 1, "256 envs": 256}.items():
+        print_table(
+            [title, *header], (measure(given.peer, name, side, count) for name in given.envs for side in (64, 224))
+        )

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import lewm
 import numpy as np
+import paper
 import pymunk
 import torch
 from commands import process
@@ -101,7 +101,7 @@ class Operations(TorchDispatchMode):
 
 
 def model_jobs(folder: str) -> list[Row]:
-    model, plan, loss = lewm.ours()
+    (model, loss), plan = paper.learner("lewm"), paper.planner("cem")
 
     def learn() -> None:
         with fast_math(torch.device("cpu")):
@@ -116,7 +116,7 @@ def model_jobs(folder: str) -> list[Row]:
     torch.set_num_threads(cores())
     jobs = {
         "`swm run`": lambda: swm.run(out=Path(folder) / "run", device="cpu", overwrite=True, progress=False),
-        "Paper-size LeWM, one plan": lambda: plan(lewm.CEM["n_steps"]),
+        "Paper-size LeWM, one plan": lambda: plan(paper.SOLVERS["cem"]),
         "Paper-size LeWM, a step's gradient": lambda: (model.train(), learn()),
     }
     rows = []

@@ -1,0 +1,142 @@
+"""Paper-size models beside the peer's: a training step of each that both have, and a LeWM plan of each solver.
+
+It runs on the GPU if there is one. Weights are random, which does not change the cost.
+"""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import torch
+from common import CONFIGS, milliseconds, parser, print_table, timed
+
+import stable_worldmodel as swm
+
+DEVICE, CLOCK = ("cuda", "wall") if torch.cuda.is_available() else ("cpu", "cpu")
+CLIPS = (
+    {"lewm": 128, "pldm": 128, "dinowm": 32, "tdmpc2": 256}
+    if DEVICE == "cuda"
+    else {"lewm": 8, "pldm": 8, "dinowm": 2, "tdmpc2": 256}
+)
+_SAMPLING = {"num_samples": 300, "n_steps": 30, "topk": 30}
+SOLVERS: dict[str, dict[str, int]] = {
+    **dict.fromkeys(("cem", "icem", "mppi", "categorical_cem"), _SAMPLING),
+    "predictive_sampling": {"num_samples": 300},
+    "gradient": {"num_samples": 16, "n_steps": 30},
+    "lagrangian": {"num_samples": 16, "n_steps": 6, "n_outer_steps": 5},
+}
+
+
+def _model(name: str, side: int, discrete: bool = False) -> Any:
+    from stable_worldmodel.files import read_yaml  # the peer's interpreter imports this file too
+
+    spec = swm.models.Spec("pixels", (side, side, 3), {}, 2, discrete, frameskip=5, has_reward=True, has_goal=True)
+    sizes = read_yaml(CONFIGS / "models" / f"{name}-paper.yaml")["model_args"]
+    return swm.models.model_class(name)(spec, **sizes).to(DEVICE)
+
+
+def learner(name: str) -> tuple[Any, Callable[[], torch.Tensor]]:
+    """The model, and its loss on one batch."""
+    side, clips = 64 if name == "tdmpc2" else 224, CLIPS[name]
+    model = _model(name, side)
+    batch = {
+        "pixels": torch.randint(256, (clips, 4, side, side, 3), dtype=torch.uint8, device=DEVICE),
+        "action": torch.randn(clips, 3, 10, device=DEVICE),
+        "reward": torch.randn(clips, 3, device=DEVICE),
+        "terminated": torch.zeros(clips, 3, device=DEVICE),
+    }
+
+    def loss() -> torch.Tensor:
+        features = {"latent": model.encode_clips(batch)} if name == "dinowm" else {}
+        terms = model.loss(batch | features)
+        with torch.no_grad():
+            model.after_step()
+        return sum(terms.values())
+
+    return model, loss
+
+
+def planner(name: str) -> Callable[[dict[str, int]], Any]:
+    """Makes one plan of 5 blocks for one env, from its frames, with the given settings of the solver."""
+    import gymnasium as gym
+
+    model, world = _model("lewm", 224, name == "categorical_cem"), swm.World("swm/PushT-v1", image_shape=224)
+    info = world.reset(seed=0)[1]
+    if model.spec.discrete:
+        world.envs.single_action_space = gym.spaces.Discrete(2)
+
+    def plan(settings: dict[str, int]) -> Any:
+        solver, objective = swm.planning.SOLVERS[name](**settings), swm.planning.GoalObjective(reduce="final")
+        policy = swm.WorldModelPolicy(model, solver, swm.PlanConfig(5, 5), objective)
+        policy.set_env(world.envs)
+        policy.reset(info["seed"])
+        return policy.get_action(info)
+
+    return plan
+
+
+def measure(side: Any) -> dict[str, list[float]]:
+    """Each plans as it does by default. Both train in bf16."""
+    torch.set_num_threads(1)
+    return {name: train(side, name) for name in CLIPS} | {name: solve(side, name) for name in SOLVERS}
+
+
+def train(side: Any, name: str) -> list[float]:
+    """Millions of trained parameters, and the seconds of a step."""
+    model, loss = side.learner(name)
+    optimizer = torch.optim.AdamW(model.train().parameters(), fused=True)
+
+    def step() -> None:
+        with torch.autocast(DEVICE, torch.bfloat16):
+            value = loss()
+        optimizer.zero_grad()
+        value.backward()
+        optimizer.step()
+        value.item()  # waits for the GPU
+
+    step()
+    seconds = milliseconds(step, 4)[CLOCK] / 1000
+    return [sum(weights.numel() for weights in optimizer.state) / 1e6, seconds]
+
+
+def solve(side: Any, name: str) -> list[float]:
+    plan, settings = side.planner(name), SOLVERS[name]
+    plan(settings | {key: 1 for key in settings if key.endswith("steps")})
+    with timed() as spent:
+        plan(settings)
+    return [spent[CLOCK]]
+
+
+def main() -> None:
+    flags = parser(__doc__)
+    flags.add_argument("--side", choices=["paper", "paper_peer"], help="measure that module's models in this process")
+    given = flags.parse_args()
+    if given.side:
+        return print(json.dumps(measure(import_module(given.side))))
+    found = []
+    for python, side in ((sys.executable, "paper"), (given.peer, "paper_peer"))[: 1 + bool(given.peer)]:
+        done = subprocess.run([python, __file__, "--side", side], stdout=subprocess.PIPE, text=True, check=True)
+        found.append(json.loads(done.stdout.splitlines()[-1]))
+
+    def beside(name: str) -> list[float]:
+        ours, theirs = found[0][name], found[-1][name]
+        return [*ours, *theirs, theirs[-1] / ours[-1]] if given.peer else ours
+
+    more = bool(given.peer)
+    header = [
+        "Training step",
+        "Clips",
+        "Million parameters",
+        "Seconds",
+        *["Peer's parameters", "Its seconds", "Ratio"] * more,
+    ]
+    print_table(header, [[name, clips, *beside(name)] for name, clips in CLIPS.items()])
+    header = ["Plan", "Samples", "Seconds", *["Peer's", "Ratio"] * more]
+    print_table(header, [[name, given["num_samples"], *beside(name)] for name, given in SOLVERS.items()])
+
+
+if __name__ == "__main__":
+    main()
