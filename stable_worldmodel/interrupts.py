@@ -11,7 +11,7 @@ def uninterrupted() -> Iterator[None]:
     """Python's handlers of SIGINT and SIGTERM run when the block has ended, so the block should be short.
 
     What a handler raises inside a callback from C is printed and dropped. In h5py's, the job then runs on;
-    in llvmlite's, the process may crash.
+    in llvmlite's, the process may crash. Inside `threading`, it can leave a lock held or released twice.
     """
     with ExitStack() as afterwards, ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():  # handlers run on no other

@@ -5,7 +5,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
+from queue import SimpleQueue
 from typing import TypeVar
+
+from stable_worldmodel.interrupts import uninterrupted
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -29,11 +32,22 @@ def in_order(
     with executor:
         try:
             for item in items:
-                pending.append(executor.submit(task, item))
+                with uninterrupted():
+                    pending.append(executor.submit(task, item))
                 while len(pending) > ahead():
-                    yield pending.popleft().result()
+                    yield _result(pending.popleft())
             while pending:
-                yield pending.popleft().result()
+                yield _result(pending.popleft())
         finally:
             for future in pending:
                 future.cancel()
+
+
+def _result(future: Future[B]) -> B:
+    """Ctrl-C can leave a future's lock in any state, and so hang its worker. This queue's waiting is written in C."""
+    done: SimpleQueue[Future[B]] = SimpleQueue()
+    with uninterrupted():
+        future.add_done_callback(done.put)
+    done.get()
+    with uninterrupted():
+        return future.result()

@@ -65,6 +65,19 @@ press(append, freeing, range(1, 500, 25))
     assert outcomes(script, tmp_path) == ["stopped"] * 20
 
 
+def test_ctrl_c_while_work_is_handed_to_threads():
+    script = """
+import faulthandler, time
+from concurrent.futures import ThreadPoolExecutor
+from stable_worldmodel.parallel import in_order
+faulthandler.dump_traceback_later(120, exit=True)
+def job():
+    list(in_order(ThreadPoolExecutor(2), time.sleep, [0.001] * 16, lambda: 2))
+press(job, lambda frame: frame.f_code.co_qualname.startswith("Condition."), range(1, 60))
+"""
+    assert outcomes(script) == ["stopped"] * 59
+
+
 @pytest.fixture
 def keyboard():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
