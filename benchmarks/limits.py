@@ -20,9 +20,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 import stable_worldmodel as swm
+from stable_worldmodel._internal.parallel import cores
 from stable_worldmodel.envs.pusht.physics import DT, SUBSTEPS
 from stable_worldmodel.models.running import fast_math
-from stable_worldmodel.parallel import cores
 
 Row = list[Any]
 

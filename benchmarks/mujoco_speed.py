@@ -14,9 +14,9 @@ import numpy as np
 from common import parser, print_table, timed
 
 import stable_worldmodel as swm
+from stable_worldmodel._internal.parallel import cores
+from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.envs import make_single
-from stable_worldmodel.parallel import cores
-from stable_worldmodel.streams import episode_seeds
 
 STEPS = 200
 ALL = {"variation": ["all"]}

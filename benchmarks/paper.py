@@ -31,7 +31,7 @@ SOLVERS: dict[str, dict[str, int]] = {
 
 
 def _model(name: str, side: int, discrete: bool = False) -> Any:
-    from stable_worldmodel.files import read_yaml  # the peer's interpreter imports this file too
+    from stable_worldmodel._internal.files import read_yaml  # the peer's interpreter imports this file too
 
     spec = swm.models.Spec("pixels", (side, side, 3), {}, 2, discrete, frameskip=5, has_reward=True, has_goal=True)
     sizes = read_yaml(CONFIGS / "models" / f"{name}-paper.yaml")["model_args"]

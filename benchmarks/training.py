@@ -9,7 +9,7 @@ from typing import Any
 from common import CONFIGS, parser, peak_megabytes, print_table
 
 import stable_worldmodel as swm
-from stable_worldmodel.files import read_yaml
+from stable_worldmodel._internal.files import read_yaml
 
 SECONDS = 2
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from stable_worldmodel import envs as envs  # registers the swm/ ids with Gymnasium
-from stable_worldmodel.lazy import exports
+from stable_worldmodel._internal.lazy import exports
 
 if TYPE_CHECKING:
     from stable_worldmodel.evaluation import OODEvaluator as OODEvaluator

@@ -44,12 +44,13 @@ def run(
         overwrite: replace the data and the model in the folder.
         progress: show progress and print the table.
     """
-    from stable_worldmodel import checks, evaluation, trainers, world
+    from stable_worldmodel import evaluation, trainers, world
+    from stable_worldmodel._internal import checks
+    from stable_worldmodel._internal.progress import progress_bar
     from stable_worldmodel.data import inspect_dataset, provenance
     from stable_worldmodel.evaluation.standard import color_factors
     from stable_worldmodel.evaluation.testsets import TestSet, load_suite
     from stable_worldmodel.models.folder import full_arguments, model_class
-    from stable_worldmodel.progress import progress_bar
     from stable_worldmodel.trainers.recipes import recipe_for
 
     folder, shared = Path(out).expanduser(), {"seed": seed, "overwrite": overwrite, "progress": progress}

@@ -6,9 +6,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel import checks
-from stable_worldmodel.lazy import exports
-from stable_worldmodel.streams import Streams
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.lazy import exports
+from stable_worldmodel._internal.streams import Streams
 
 Info = Mapping[str, np.ndarray]
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import ImageColor
 
-from stable_worldmodel import checks
-from stable_worldmodel.streams import SeedCounter
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.streams import SeedCounter
 from stable_worldmodel.variation import OPTIONS, Constraint, Factors, Variation
 
 KINDS = ("appearance", "geometry", "physics", "start")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stable_worldmodel import checks
-from stable_worldmodel.streams import Streams
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.streams import Streams
 
 if TYPE_CHECKING:
     from stable_worldmodel.spaces import Dict

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
-from stable_worldmodel import __version__, checks
+from stable_worldmodel import __version__
+from stable_worldmodel._internal import checks
 
 # Name to (where its function is, what it does). A command's module is loaded only when it is asked for.
 COMMANDS = {

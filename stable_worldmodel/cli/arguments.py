@@ -9,8 +9,8 @@ from typing import Any, NoReturn, Union, get_args, get_origin
 
 import docstring_parser
 
-from stable_worldmodel import checks
-from stable_worldmodel.files import parse_yaml, read_yaml
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.files import parse_yaml, read_yaml
 
 _A_MAPPING = "a mapping such as '{key: value}'"
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from stable_worldmodel.lazy import exports
+from stable_worldmodel._internal.lazy import exports
 
 if TYPE_CHECKING:
     from stable_worldmodel.data.dataset import HDF5Dataset as HDF5Dataset

@@ -17,7 +17,7 @@ import numpy as np
 from llvmlite.binding import add_symbol
 from numba import njit, types
 
-from stable_worldmodel.compiled import kernel
+from stable_worldmodel._internal.compiled import kernel
 from stable_worldmodel.data import lz4
 
 _HEADER, _SIZE, _CHECKSUM = 12, 4, 4

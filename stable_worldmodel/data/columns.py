@@ -8,8 +8,8 @@ import h5py
 import hdf5plugin
 import numpy as np
 
+from stable_worldmodel._internal.interrupts import uninterrupted
 from stable_worldmodel.data.chunks import Packed, read_rows, row_bytes
-from stable_worldmodel.interrupts import uninterrupted
 
 _WIDE_BYTES = 2048
 _NARROW_CHUNK_BYTES, _WIDE_CHUNK_BYTES, _MAX_BLOCKS = 4096, 2**20, 16

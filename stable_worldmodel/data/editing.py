@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.progress import progress_bar
+from stable_worldmodel._internal.records import plain, require_same
 from stable_worldmodel.data import provenance
 from stable_worldmodel.data.chunks import Packed
 from stable_worldmodel.data.journal import Journal, whole_file
 from stable_worldmodel.data.store import Header, Store, indices
 from stable_worldmodel.data.writing import EPISODE_NUMBERS, schema
 from stable_worldmodel.episode import LABEL
-from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.spaces import Factor, RGBBox
 from stable_worldmodel.variation import dotted
 
@@ -134,7 +135,7 @@ def merge_datasets(sources: list[str | Path], out: str | Path, overwrite: bool =
         stores = [stack.enter_context(Store(source)) for source in sources]
         for store in stores[1:]:
             old, new = (provenance.shared(each.provenance) | schema(each.columns) for each in (stores[0], store))
-            provenance.require_same(f"Cannot add {store.path} (here) to {stores[0].path} (there)", old, new)
+            require_same(f"Cannot add {store.path} (here) to {stores[0].path} (there)", old, new)
         picks, seen = [], set[bytes]()
         for store in stores:
             digests = list(_digests(store))
@@ -231,5 +232,5 @@ def _narrowed(store: Store, chosen: np.ndarray, bounds: Bounds, outside: bool = 
                 variation["ranges"][key] = [held.min(0).tolist(), held.max(0).tolist()]
         if outside and bounds:
             gap = {name.removeprefix(LABEL): [low, high] for name, low, high in bounds}
-            variation["excluded"] = [*variation.get("excluded", []), provenance.plain(gap)]
+            variation["excluded"] = [*variation.get("excluded", []), plain(gap)]
     return record

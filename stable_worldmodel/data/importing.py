@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.progress import progress_bar
 from stable_worldmodel.data import provenance
 from stable_worldmodel.data.editing import merge_datasets
 from stable_worldmodel.data.journal import Journal, whole_file
 from stable_worldmodel.data.store import INDEX, empty_header
 from stable_worldmodel.episode import ACTIONS, Episodes, holds_images, padding
-from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.variation import dotted
 
 _ARRIVALS = ("reward", "terminated", "truncated", "success")

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.files import replacing
+from stable_worldmodel._internal.progress import progress_bar
 from stable_worldmodel.data.store import Store, indices
 from stable_worldmodel.episode import LABEL, holds_images
-from stable_worldmodel.files import replacing
-from stable_worldmodel.progress import progress_bar
 
 _GAP, _GAP_GREY, _MIN_SIDE = 4, 40, 128
 _MAX_PREVIEW_PIXELS = 2**28

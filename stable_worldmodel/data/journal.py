@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.files import publish, sync
+from stable_worldmodel._internal.records import require_same
 from stable_worldmodel.data import store as stores
-from stable_worldmodel.data.provenance import require_same
 from stable_worldmodel.data.store import Header, Store
 from stable_worldmodel.data.writing import Draft, numbered, pack, schema
 from stable_worldmodel.episode import Episodes
-from stable_worldmodel.files import publish, sync
 
 MODES = ("append", "overwrite", "error")
 _AT_RISK = 0.05  # of a run's time may be uncommitted; as a share, it keeps a long run's parts few

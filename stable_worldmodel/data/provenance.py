@@ -1,54 +1,22 @@
 """The record of where a dataset's episodes came from, kept true as they are added, chosen and joined."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import metadata
-from os import PathLike
 from typing import Any
 
 import numpy as np
 
+from stable_worldmodel._internal.records import plain
+
 Provenance = dict[str, Any]
 _LIBRARIES = ("stable-worldmodel", "numpy", "numba", "gymnasium", "pymunk", "mujoco", "mujoco-warp", "h5py")
 _WORLD_ARGUMENTS = ("env_name", "image_shape", "max_episode_steps", "shifts", "terminate_on_success")
-_ABSENT = "absent"
-
-
-def plain(value: Any) -> Any:
-    """`value` as JSON would give it back. Any other object stands as its qualified name."""
-    if isinstance(value, Mapping):
-        return {str(key): plain(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [plain(entry) for entry in value]
-    if isinstance(value, set | frozenset):
-        return sorted(plain(list(value)), key=str)
-    if hasattr(value, "tolist"):
-        return plain(value.tolist())
-    if isinstance(value, PathLike) or (isinstance(value, float) and not np.isfinite(value)):
-        return str(value)
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    named = value if hasattr(value, "__qualname__") else type(value)
-    return f"{named.__module__}.{named.__qualname__}"
 
 
 @cache
 def versions() -> dict[str, str]:
     return {name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)}
-
-
-def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            yield from differences(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{name} {key}".strip())
-    elif old != new:
-        yield f"{name} is {old!s:.200} there and {new!s:.200} here"
-
-
-def require_same(problem: str, old: Any, new: Any, advice: str = "") -> None:
-    if found := list(differences(old, new)):
-        more = f"; and {len(found) - 5} more" if len(found) > 5 else ""
-        raise ValueError(f"{problem}: {'; '.join(found[:5])}{more}. {advice}".strip())
 
 
 def env_arguments(world: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.parallel import cores, in_order
+from stable_worldmodel._internal.progress import progress_bar
+from stable_worldmodel._internal.records import plain
+from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.data import provenance
 from stable_worldmodel.data.journal import whole_file
 from stable_worldmodel.data.store import Store
@@ -17,11 +21,8 @@ from stable_worldmodel.data.writing import pack
 from stable_worldmodel.envs import make_batch
 from stable_worldmodel.envs.base import Simulator
 from stable_worldmodel.episode import CLEAN, LABEL, Episodes, factors_of
-from stable_worldmodel.parallel import cores, in_order
-from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.shifts import Pipeline, as_specs, shift_episodes
 from stable_worldmodel.shifts.recording import space_of
-from stable_worldmodel.streams import episode_seeds
 from stable_worldmodel.variation import Variation, take
 
 _MAX_THREADS = 8
@@ -144,7 +145,7 @@ def shift_dataset(
         usual = [name for name in _USUAL_OBSERVATIONS if name in store.columns]
         observed = store.need(observations or store.provenance.get("observations", usual))
         changed = _keys(store.columns, specs, observed)
-        added, record = provenance.plain([spec.plain() for spec in specs]), copy.deepcopy(store.provenance)
+        added, record = plain([spec.plain() for spec in specs]), copy.deepcopy(store.provenance)
         history = [spec for step in store.header["history"] for spec in step.get("shifts", [])]
         for old in record["world"]["shifts"] if record else history:
             if any(all(old[key] == new[key] for key in ("target", "mode", "seed")) for new in added):

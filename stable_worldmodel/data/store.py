@@ -13,11 +13,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.interrupts import uninterrupted
 from stable_worldmodel.data.chunks import Packed, row_bytes
 from stable_worldmodel.data.columns import Column, DamagedRowError, is_wide
 from stable_worldmodel.episode import Episodes
-from stable_worldmodel.interrupts import uninterrupted
 
 FORMAT_VERSION = 1
 INDEX = ("ep_len", "ep_offset")

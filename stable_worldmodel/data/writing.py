@@ -9,12 +9,12 @@ from typing import Any
 import h5py
 import numpy as np
 
+from stable_worldmodel._internal.files import sync
+from stable_worldmodel._internal.interrupts import uninterrupted
 from stable_worldmodel.data.chunks import Packed
 from stable_worldmodel.data.columns import Column, create_column, is_wide
 from stable_worldmodel.data.store import FORMAT_VERSION, INDEX, Header
 from stable_worldmodel.episode import Episodes
-from stable_worldmodel.files import sync
-from stable_worldmodel.interrupts import uninterrupted
 
 _BUFFERED_BYTES = 2**22
 EPISODE_NUMBERS = ("ep_idx", "episode_idx")

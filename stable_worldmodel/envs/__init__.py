@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
 
 if TYPE_CHECKING:
     from stable_worldmodel.envs.base import BatchEnv

@@ -8,7 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from stable_worldmodel import checks, spaces
+from stable_worldmodel import spaces
+from stable_worldmodel._internal import checks
 from stable_worldmodel.episode import Arrays, LazyColumn
 from stable_worldmodel.policy import BasePolicy, RandomPolicy
 from stable_worldmodel.variation import OPTIONS, Factors, Variation, take

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.envs.base import Arrays, Outcome, Simulator
-from stable_worldmodel.envs.drawing import BOX, DISC, Outlines, Scene, polygon
+from stable_worldmodel.rendering.flat import BOX, DISC, Outlines, Scene, polygon
 from stable_worldmodel.spaces import Box, Dict, RGBBox
-from stable_worldmodel.streams import Streams
 from stable_worldmodel.variation import Factors, contrast
 
 _LENGTHS = ("length", "l", "link_length_1", "link_length_2")

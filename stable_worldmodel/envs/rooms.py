@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 from numba import float32, njit
 
-from stable_worldmodel.compiled import kernel
+from stable_worldmodel._internal.compiled import kernel
 from stable_worldmodel.variation import Factors
 
 SIZE, CENTRE, MARGIN = 224, 112, 14

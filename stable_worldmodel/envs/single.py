@@ -5,9 +5,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.streams import SeedCounter
 from stable_worldmodel.envs import make_batch
-from stable_worldmodel.streams import SeedCounter
 from stable_worldmodel.variation import Factors
 from stable_worldmodel.wrapper.default import as_actions, labels, nest
 

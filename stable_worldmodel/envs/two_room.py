@@ -7,9 +7,9 @@ import numpy as np
 
 from stable_worldmodel.envs import rooms
 from stable_worldmodel.envs.base import Arrays, Outcome, Simulator
-from stable_worldmodel.envs.drawing import BOX, DISC, Outlines, Scene, rectangles
 from stable_worldmodel.envs.rooms import CENTRE, MARGIN, SIZE, SLOWEST, SUCCESS_DISTANCE
 from stable_worldmodel.policy import BasePolicy, Info, NoisyPolicy
+from stable_worldmodel.rendering.flat import BOX, DISC, Outlines, Scene, rectangles
 from stable_worldmodel.spaces import Box, Dict, Discrete, MultiDiscrete, RGBBox
 from stable_worldmodel.variation import Constraint, Factors, Variation, contrast
 

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stable_worldmodel.progress import progress_bar
+from stable_worldmodel._internal.progress import progress_bar
 
 
 def evaluate(
@@ -111,8 +111,8 @@ def compare(results: list[str | Path], out: str | Path, labels: list[str] | None
         labels: one per result. Results with the same label are training seeds of one model.
         progress: print the table.
     """
+    from stable_worldmodel._internal.files import write_text
     from stable_worldmodel.evaluation import comparison, outputs, report, tables
-    from stable_worldmodel.files import write_text
 
     models, folder = comparison.load_results(results, labels), Path(out).expanduser()
     if (folder / "results.json").exists():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
 from stable_worldmodel.evaluation import statistics as stats
 from stable_worldmodel.evaluation import tables
 

@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from stable_worldmodel import __version__, checks
+from stable_worldmodel import __version__
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.files import write_arrays
+from stable_worldmodel._internal.progress import progress_bar
 from stable_worldmodel.data import load_dataset
 from stable_worldmodel.data.provenance import env_arguments
 from stable_worldmodel.envs import resolve
@@ -21,8 +24,6 @@ from stable_worldmodel.evaluation.subject import Subject
 from stable_worldmodel.evaluation.suite import Scenario, Suite, blame
 from stable_worldmodel.evaluation.testsets import TestSet, load_suite, make_world
 from stable_worldmodel.evaluation.trial import Trial
-from stable_worldmodel.files import write_arrays
-from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.shifts import MODES
 from stable_worldmodel.variation import dotted
 from stable_worldmodel.world.replay import fingerprints

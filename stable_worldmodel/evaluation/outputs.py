@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from stable_worldmodel._internal.files import write_text
 from stable_worldmodel.evaluation import tables
 from stable_worldmodel.evaluation.comparison import Result
 from stable_worldmodel.evaluation.report import report_page
-from stable_worldmodel.files import write_text
 
 
 def write_tables(folder: Path, rows: tables.Rows) -> None:

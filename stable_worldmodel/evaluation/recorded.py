@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.episode import LABEL, Episodes, factors_of
 from stable_worldmodel.evaluation.suite import Suite, blame
 from stable_worldmodel.evaluation.testsets import TestSet, worth_keeping
-from stable_worldmodel.streams import episode_seeds
 from stable_worldmodel.variation import take
 from stable_worldmodel.world import World
 from stable_worldmodel.world.replay import fingerprints, require_same_picture

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import yaml
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.files import write_json, write_text
+from stable_worldmodel._internal.progress import progress_bar
 from stable_worldmodel.evaluation import standard
 from stable_worldmodel.evaluation.evaluator import OODEvaluator
 from stable_worldmodel.evaluation.suite import Scenario, with_value
-from stable_worldmodel.files import write_json, write_text
-from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.spaces import Dict
 
 _EPISODES, _HALVINGS, _WORST = 32, 4, 5

@@ -10,10 +10,10 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from stable_worldmodel import checks
-from stable_worldmodel.data.provenance import plain
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.files import read_yaml
+from stable_worldmodel._internal.records import plain
 from stable_worldmodel.envs import resolve
-from stable_worldmodel.files import read_yaml
 from stable_worldmodel.shifts import MODES, as_specs
 from stable_worldmodel.spaces import Dict
 from stable_worldmodel.variation import OPTIONS, Variation, dotted, with_pins

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.files import write_arrays
+from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.envs.base import Simulator
 from stable_worldmodel.episode import Arrays, Episodes, factors_of
 from stable_worldmodel.evaluation import bench
 from stable_worldmodel.evaluation.suite import Scenario, Suite, blame
-from stable_worldmodel.files import write_arrays
 from stable_worldmodel.policy import BasePolicy
-from stable_worldmodel.streams import episode_seeds
 from stable_worldmodel.variation import Factors, Variation, take
 from stable_worldmodel.world import World
 from stable_worldmodel.wrapper.default import labels

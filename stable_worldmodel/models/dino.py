@@ -8,7 +8,7 @@ from einops import rearrange, repeat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
 from stable_worldmodel.models.base import Batch, Losses, Spec, Stage
 from stable_worldmodel.models.transformer import Block, Transformer, WindowModel
 

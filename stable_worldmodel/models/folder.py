@@ -12,8 +12,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from stable_worldmodel import checks
-from stable_worldmodel.files import replacing, write_json, write_text
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.files import replacing, write_json, write_text
 from stable_worldmodel.models.base import Spec, WorldModel
 from stable_worldmodel.models.heads import HEADS, Probe
 

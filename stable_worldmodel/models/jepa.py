@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
 from stable_worldmodel.models.base import Batch, Losses, Spec, Stage
 from stable_worldmodel.models.layers import BatchNorm, Encoder
 from stable_worldmodel.models.losses import covariance, sigreg, variance_hinge

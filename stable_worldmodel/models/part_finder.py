@@ -13,7 +13,7 @@ from numba import njit
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stable_worldmodel.compiled import kernel
+from stable_worldmodel._internal.compiled import kernel
 from stable_worldmodel.models.layers import cell_size
 
 MAX_COLORS = 8

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
 from stable_worldmodel.models.base import WorldModel
 from stable_worldmodel.models.layers import widened
 

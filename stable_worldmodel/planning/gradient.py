@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.planning.sampling import Cost, Solver, best_of
-from stable_worldmodel.streams import Streams
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stable_worldmodel import checks
-from stable_worldmodel.data.provenance import plain
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.records import plain
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.models import WorldModel, load_model
 from stable_worldmodel.models.running import encode_arrays, fast_math, in_chunks
 from stable_worldmodel.planning import gradient, sampling
 from stable_worldmodel.planning.objectives import GoalObjective, RewardObjective
 from stable_worldmodel.policy import BasePolicy, Info
-from stable_worldmodel.streams import Streams
 
 SOLVERS: dict[str, type[sampling.Solver]] = {
     "cem": sampling.CEMSolver,

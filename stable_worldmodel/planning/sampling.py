@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stable_worldmodel import checks
-from stable_worldmodel.streams import Streams
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.streams import Streams
 
 Cost = Callable[[Tensor], Tensor]
 """(episodes, samples, steps, action size) plans in raw units -> (episodes, samples)."""

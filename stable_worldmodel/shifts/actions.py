@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.shifts.base import Perturbation, Shift, within
-from stable_worldmodel.streams import Streams
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from stable_worldmodel.compiled import kernel
+from stable_worldmodel._internal.compiled import kernel
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.shifts.base import Perturbation, within
 from stable_worldmodel.shifts.pixels import ImageShift, level_size, levels
-from stable_worldmodel.streams import Streams
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.shifts.schedules import Schedule
-from stable_worldmodel.streams import Streams
 
 Perturbation = Callable[[np.ndarray, float], np.ndarray]
 """(values, strength) to new values, called once a step. Values are floats, (episodes, *space.shape), and

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from stable_worldmodel import checks, spaces
+from stable_worldmodel import spaces
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.shifts.base import Perturbation, Shift, within
-from stable_worldmodel.streams import Streams
 from stable_worldmodel.variation import Factors
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stable_worldmodel.compiled import kernel
+from stable_worldmodel._internal.compiled import kernel
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.shifts.base import Perturbation, Shift, within
-from stable_worldmodel.streams import Streams
 
 _ANY_SIGNAL = ("observation", "action", "reward")
 

@@ -9,15 +9,16 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel import checks, spaces
-from stable_worldmodel.compiled import kernel
+from stable_worldmodel import spaces
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.compiled import kernel
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.episode import Arrays
 from stable_worldmodel.shifts.adversarial import Adversarial
 from stable_worldmodel.shifts.base import Shift, as_specs, bounds_of, is_image
 from stable_worldmodel.shifts.dynamics import FactorShift, Push
 from stable_worldmodel.shifts.schedules import Schedule
 from stable_worldmodel.shifts.sensors import Ledger, RewardDelay
-from stable_worldmodel.streams import Streams
 from stable_worldmodel.variation import Factors
 
 _SCALAR = gym.spaces.Box(-np.inf, np.inf, (), np.float64)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from stable_worldmodel.compiled import kernel
+from stable_worldmodel._internal.compiled import kernel
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.shifts.base import Perturbation, Shift, within
 from stable_worldmodel.spaces import RGBBox
-from stable_worldmodel.streams import Streams
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _COLOR = RGBBox()

@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 
 from stable_worldmodel import envs, spaces
+from stable_worldmodel._internal.streams import SeedCounter
 from stable_worldmodel.shifts.base import as_specs
 from stable_worldmodel.shifts.pipeline import Pipeline
-from stable_worldmodel.streams import SeedCounter
 from stable_worldmodel.variation import Factors, with_pins
 from stable_worldmodel.wrapper.default import bodies_of, change_factors, flatten, labels, nest
 

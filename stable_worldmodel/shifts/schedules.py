@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
 
 TYPES = ("constant", "linear", "step", "sine")
 

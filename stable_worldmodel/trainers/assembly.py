@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.records import plain
 from stable_worldmodel.data import column_statistics
-from stable_worldmodel.data.provenance import plain
 from stable_worldmodel.models import Stage, WorldModel, model_class
 from stable_worldmodel.models.folder import build, full_arguments
 from stable_worldmodel.models.heads import HEADS, REACH

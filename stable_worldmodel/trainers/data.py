@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stable_worldmodel._internal.parallel import in_order
+from stable_worldmodel._internal.progress import progress_bar
 from stable_worldmodel.models import Spec, Stage, WorldModel
 from stable_worldmodel.models.running import fast_math, frames_at_once
-from stable_worldmodel.parallel import in_order
-from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.trainers.looks import Looks
 from stable_worldmodel.trainers.source import Source
 

@@ -17,12 +17,12 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities import rank_zero_only
 
-from stable_worldmodel import checks
-from stable_worldmodel.data.provenance import plain, require_same
-from stable_worldmodel.files import write_json
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.files import write_json
+from stable_worldmodel._internal.progress import progress_bar
+from stable_worldmodel._internal.records import plain, require_same
 from stable_worldmodel.models import Stage, WorldModel, load_model, save_model
 from stable_worldmodel.models.running import choose_device, has_fast_bf16
-from stable_worldmodel.progress import progress_bar
 from stable_worldmodel.trainers import health
 from stable_worldmodel.trainers.assembly import SAMPLE, assemble
 from stable_worldmodel.trainers.module import StageModule

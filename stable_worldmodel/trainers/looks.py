@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.data import provenance
 from stable_worldmodel.models import Spec
-from stable_worldmodel.streams import Streams
 from stable_worldmodel.trainers.source import Source
 from stable_worldmodel.variation import Constraint, Factors, Variation, depth_in, take
 

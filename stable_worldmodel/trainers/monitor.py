@@ -10,7 +10,7 @@ from typing import Any
 import lightning as L
 import torch
 
-from stable_worldmodel.files import replacing
+from stable_worldmodel._internal.files import replacing
 from stable_worldmodel.models.heads import Probe
 from stable_worldmodel.models.running import fast_math
 from stable_worldmodel.trainers import health

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
 from stable_worldmodel.data import load_dataset
 from stable_worldmodel.data.provenance import env_arguments
 from stable_worldmodel.envs import make_batch

@@ -5,7 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from stable_worldmodel.progress import progress_bar
+from stable_worldmodel._internal.progress import progress_bar
 
 if TYPE_CHECKING:
     from stable_worldmodel.models import WorldModel

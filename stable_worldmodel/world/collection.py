@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.parallel import cores
+from stable_worldmodel._internal.progress import progress_bar
+from stable_worldmodel._internal.records import plain, require_same
+from stable_worldmodel._internal.streams import TEST_BIT, episode_seeds
 from stable_worldmodel.data import provenance
-from stable_worldmodel.parallel import cores
 from stable_worldmodel.policy import BasePolicy, RandomPolicy
-from stable_worldmodel.progress import progress_bar
-from stable_worldmodel.streams import TEST_BIT, episode_seeds
 from stable_worldmodel.world.world import MAX_EPISODES, World
 
 if TYPE_CHECKING:
@@ -149,7 +150,7 @@ def collect_into(
     with journal, progress_bar("Collecting", count, progress) as advance:
         if journal.stored:
             problem = f"Cannot add to {journal.path}"
-            provenance.require_same(problem, provenance.shared(journal.stored.provenance), record, _ADVICE)
+            require_same(problem, provenance.shared(journal.stored.provenance), record, _ADVICE)
             seeds = seeds[~np.isin(seeds, _stored_seeds(world, journal.stored, run, options))]
             record = journal.stored.provenance
             if len(seeds) and provenance.set_aside(journal.header, seed):
@@ -185,7 +186,7 @@ def _describe(world: World, seed: int, options: Any) -> list[dict[str, Any]]:
         "policy": world.policy.settings(),
         "versions": provenance.versions(),
     }
-    return provenance.plain([record, run])
+    return plain([record, run])
 
 
 def _stored_seeds(world: World, stored: "Store", run: dict[str, Any], options: Any) -> np.ndarray:
@@ -194,7 +195,7 @@ def _stored_seeds(world: World, stored: "Store", run: dict[str, Any], options: A
     def meaning(entry: dict[str, Any]) -> dict[str, Any]:
         given = {name.casefold(): value for name, value in entry["options"].items()}
         held_out = sorted(world.envs.variation_space.select(given.get("variation_held_out") or []))
-        own = provenance.plain(world.envs.split_options(given)[1])
+        own = plain(world.envs.split_options(given)[1])
         return {"variation": entry["variation"], "variation_held_out": held_out, "options": own}
 
     earlier = [entry for entry in stored.provenance["runs"] if entry["seed"] == run["seed"]]
@@ -203,7 +204,7 @@ def _stored_seeds(world: World, stored: "Store", run: dict[str, Any], options: A
     problem = f"{stored.path} holds episodes of seed {run['seed']} that were collected in another way"
     advice = f"Another seed appends. {_ADVICE}"
     alike = [entry for entry in earlier if meaning(entry) == meaning(run)] or earlier
-    provenance.require_same(problem, meaning(alike[0]), meaning(run), advice)
+    require_same(problem, meaning(alike[0]), meaning(run), advice)
     episodes = np.concatenate([provenance.episodes_of(entry) for entry in alike])
     seeds = stored.read("seed", stored.offsets[episodes])
     if all(entry["policy"] != run["policy"] for entry in alike):
@@ -213,5 +214,5 @@ def _stored_seeds(world: World, stored: "Store", run: dict[str, Any], options: A
         if not np.array_equal(
             actions, stored.episodes(episodes[:size], ["action"], ["action"]).columns["action"][:], True
         ):
-            provenance.require_same(problem, {"policy": alike[0]["policy"]}, {"policy": run["policy"]}, advice)
+            require_same(problem, {"policy": alike[0]["policy"]}, {"policy": run["policy"]}, advice)
     return seeds

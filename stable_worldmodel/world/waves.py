@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from stable_worldmodel._internal.parallel import in_order
 from stable_worldmodel.data.writing import pack
 from stable_worldmodel.episode import Episodes
-from stable_worldmodel.parallel import in_order
 from stable_worldmodel.world.world import World
 
 _WAVE_BYTES = 2**29

@@ -9,14 +9,14 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.streams import SeedCounter, episode_seeds
 from stable_worldmodel.envs import make_batch, resolve
 from stable_worldmodel.envs.base import Arrays, Options, Simulator
 from stable_worldmodel.episode import ACTIONS, CLEAN, Episodes, factors_of, padding
 from stable_worldmodel.policy import BasePolicy, Info, as_policy
 from stable_worldmodel.shifts import Pipeline
 from stable_worldmodel.shifts.base import is_image
-from stable_worldmodel.streams import SeedCounter, episode_seeds
 from stable_worldmodel.variation import Factors
 from stable_worldmodel.wrapper.default import as_actions, flatten, labels
 

@@ -7,7 +7,8 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from stable_worldmodel import checks, spaces
+from stable_worldmodel import spaces
+from stable_worldmodel._internal import checks
 from stable_worldmodel.episode import LABEL, padding
 
 

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 import stable_worldmodel as swm
+from stable_worldmodel._internal.files import read_yaml
 from stable_worldmodel.cli import COMMANDS, _function, main
 from stable_worldmodel.cli.arguments import parse
-from stable_worldmodel.files import read_yaml
 
 CONFIG = "env: swm/TwoRoom-v1\nepisodes: 3\nvariation: [agent.color]\nvariation_values:\n  agent.speed: 2.5\n"
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from stable_worldmodel._internal.files import parse_yaml, read_yaml
 from stable_worldmodel.cli import _function, main
 from stable_worldmodel.cli.arguments import parse
 from stable_worldmodel.evaluation import Suite, TestSet
-from stable_worldmodel.files import parse_yaml, read_yaml
 from stable_worldmodel.models import Spec
 from stable_worldmodel.models.folder import full_arguments, model_class
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 MAIN = "import sys, stable_worldmodel.cli as cli; assert 'site packages' in cli.__file__; sys.exit(cli.main())"

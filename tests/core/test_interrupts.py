@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import stable_worldmodel as swm
-from stable_worldmodel.interrupts import uninterrupted
+from stable_worldmodel._internal.interrupts import uninterrupted
 
 # Runs `job` once for each n in `calls`, and presses Ctrl-C at the nth call of a function that `meets` picks.
 PRESS = """
@@ -42,7 +42,7 @@ def test_ctrl_c_while_a_kernel_is_compiled_or_loaded(tmp_path):
     script = """
 sys.path.append(sys.argv[1])
 from loop import double
-from stable_worldmodel.compiled import kernel
+from stable_worldmodel._internal.compiled import kernel
 for _ in ("compiled", "loaded"):
     compiled = kernel(double)
     press(lambda: compiled(1), lambda frame: frame.f_code.co_name == "_raw_object_cache_getbuffer", [1])
@@ -69,7 +69,7 @@ def test_ctrl_c_while_work_is_handed_to_threads():
     script = """
 import faulthandler, time
 from concurrent.futures import ThreadPoolExecutor
-from stable_worldmodel.parallel import in_order
+from stable_worldmodel._internal.parallel import in_order
 faulthandler.dump_traceback_later(120, exit=True)
 def job():
     list(in_order(ThreadPoolExecutor(2), time.sleep, [0.001] * 16, lambda: 2))

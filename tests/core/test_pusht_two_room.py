@@ -6,9 +6,9 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import stable_worldmodel as swm
+from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.envs.drawing import BOX, DISC, Scene
 from stable_worldmodel.envs.pusht import shapes
-from stable_worldmodel.streams import episode_seeds
 
 
 def pusht(state, goal=None, **values):

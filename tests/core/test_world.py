@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import stable_worldmodel as swm
+from stable_worldmodel._internal.streams import TEST_BIT, Streams, episode_seeds
 from stable_worldmodel.envs.two_room import ExpertPolicy
 from stable_worldmodel.episode import factors_of
-from stable_worldmodel.streams import TEST_BIT, Streams, episode_seeds
 
 ENVS = ["swm/PushT-v1", "swm/TwoRoom-v1"]
 ALL = {"variation": ["all"]}

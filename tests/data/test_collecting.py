@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import stable_worldmodel as swm
+from stable_worldmodel._internal.streams import TEST_BIT, episode_seeds
 from stable_worldmodel.data.journal import Journal
-from stable_worldmodel.streams import TEST_BIT, episode_seeds
 from stable_worldmodel.world import World
 
 ALL = {"variation": ["all"]}

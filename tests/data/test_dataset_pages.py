@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import stable_worldmodel as swm
-from stable_worldmodel.files import read_yaml
+from stable_worldmodel._internal.files import read_yaml
 
 ROOT = Path(__file__).parents[2]
 

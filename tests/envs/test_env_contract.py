@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from stable_worldmodel import envs
-from stable_worldmodel.streams import episode_seeds
+from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.variation import take
 
 # These differ from a listed env only in their reward, their observation's form or their map.

@@ -11,9 +11,9 @@ import pytest
 
 import stable_worldmodel as swm
 from stable_worldmodel import envs
+from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.envs.mujoco import Diverged
 from stable_worldmodel.envs.mujoco.reacher import ExpertPolicy
-from stable_worldmodel.streams import episode_seeds
 
 
 def states(world, options=None, steps=40, seed=0):

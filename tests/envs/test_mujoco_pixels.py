@@ -11,7 +11,7 @@ import pytest
 
 import stable_worldmodel as swm
 from stable_worldmodel import envs
-from stable_worldmodel.streams import episode_seeds
+from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.variation import take
 
 SHAPE = (48, 64)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import stable_worldmodel as swm
+from stable_worldmodel._internal.streams import TEST_BIT
 from stable_worldmodel.evaluation import Suite, TestSet, standard_suite
 from stable_worldmodel.evaluation.bench import ReplayPolicy
-from stable_worldmodel.streams import TEST_BIT
 
 TEXT = """\
 env: swm/TwoRoom-v1

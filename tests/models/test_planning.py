@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import stable_worldmodel as swm
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.planning import SOLVERS, CategoricalCEMSolver, LagrangianSolver, SimulatorModel
-from stable_worldmodel.streams import Streams
 
 LOW, HIGH = torch.tensor([-0.4, -1.0]), torch.tensor([0.3, 1.0])
 CONTINUOUS = [name for name in SOLVERS if name != "categorical_cem"]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import stable_worldmodel as swm
+from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.shifts import MODES, Shift, shift_episodes
-from stable_worldmodel.streams import episode_seeds
 
 
 @dataclass(frozen=True)

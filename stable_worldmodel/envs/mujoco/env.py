@@ -13,7 +13,10 @@ import numpy as np
 from mujoco import mjtJoint
 from mujoco.batch import Batch, SimulationError
 
-from stable_worldmodel import checks, spaces
+from stable_worldmodel import spaces
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.parallel import spare_cores
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.envs.base import Arrays, Options, Outcome, Simulator
 from stable_worldmodel.envs.mujoco.dynamics import PHYSICAL, physics_factors, physics_fields
 from stable_worldmodel.envs.mujoco.looks import appearance_factors, sky_color
@@ -23,8 +26,6 @@ from stable_worldmodel.envs.mujoco.quiet import quiet
 from stable_worldmodel.envs.mujoco.raytracer import RayTracer
 from stable_worldmodel.envs.mujoco.space import Fields, ModelSpace
 from stable_worldmodel.envs.mujoco.stage import Stage
-from stable_worldmodel.parallel import spare_cores
-from stable_worldmodel.streams import Streams
 from stable_worldmodel.variation import Constraint, Factors, take
 
 RENDERERS: dict[str, Any] = {"warp": RayTracer, "opengl": OpenGL}

@@ -6,7 +6,7 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
 from stable_worldmodel.envs import make_single
 from stable_worldmodel.envs.base import Arrays, Outcome
 from stable_worldmodel.envs.mujoco.env import MujocoEnv

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
 from stable_worldmodel.envs.mujoco.dynamics import floor_of
 from stable_worldmodel.envs.mujoco.space import word
 

@@ -11,12 +11,12 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from stable_worldmodel.compiled import kernel
+from stable_worldmodel._internal.compiled import kernel
+from stable_worldmodel._internal.parallel import spare_cores
 from stable_worldmodel.envs.mujoco.quiet import quiet
 from stable_worldmodel.envs.mujoco.space import Fields
 from stable_worldmodel.envs.mujoco.stage import Stage
 from stable_worldmodel.episode import Arrays
-from stable_worldmodel.parallel import spare_cores
 
 _CPU_LAUNCH, _GPU_LAUNCH = (1 << 19, 64), (1 << 24, 512)  # the most pixels and rows
 _PIXELS_PER_THREAD, _MAX_THREADS = 1 << 16, 8

@@ -8,7 +8,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from stable_worldmodel import checks, spaces
+from stable_worldmodel import spaces
+from stable_worldmodel._internal import checks
 from stable_worldmodel.variation import Factors
 
 Parameters = dict[str, list[tuple[int, str, str]]]

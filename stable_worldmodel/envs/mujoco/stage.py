@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 from mujoco import mjtObj
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
 from stable_worldmodel.envs.mujoco.space import Fields
 
 OWN = "swm:"

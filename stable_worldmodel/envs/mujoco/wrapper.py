@@ -6,7 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel import checks, spaces
+from stable_worldmodel import spaces
+from stable_worldmodel._internal import checks
 from stable_worldmodel.envs.mujoco.dynamics import Tuner, physics_factors, physics_fields
 from stable_worldmodel.envs.mujoco.env import FAILURES, MujocoEnv, diverged
 from stable_worldmodel.envs.mujoco.parts import find_parts, pushable

@@ -5,13 +5,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel import checks
+from stable_worldmodel._internal import checks
 from stable_worldmodel.envs.base import Arrays, Outcome, Simulator
-from stable_worldmodel.envs.drawing import BOX, Outlines, Scene
 from stable_worldmodel.envs.pusht import shapes
 from stable_worldmodel.envs.pusht.physics import ACTION_REACH, MAX_SPEED, STATE_SIZE, Physics
 from stable_worldmodel.envs.pusht.shapes import ARENA, INSIDE
 from stable_worldmodel.policy import BasePolicy, Info, NoisyPolicy
+from stable_worldmodel.rendering.flat import BOX, Outlines, Scene
 from stable_worldmodel.spaces import Box, Dict, Discrete, RGBBox
 from stable_worldmodel.variation import Constraint, Factors, contrast
 

@@ -19,7 +19,7 @@ from llvmlite.binding import add_symbol
 from numba import njit, types
 from pymunk._chipmunk import ffi, lib
 
-from stable_worldmodel.compiled import kernel
+from stable_worldmodel._internal.compiled import kernel
 from stable_worldmodel.envs.pusht.shapes import (
     ARENA,
     CENTRES,

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numba import njit
 
-from stable_worldmodel.compiled import kernel
-from stable_worldmodel.envs.drawing import Outlines, circle, rectangles
+from stable_worldmodel._internal.compiled import kernel
+from stable_worldmodel.rendering.flat import Outlines, circle, rectangles
 
 ARENA = 512
 INSIDE = (7.0, 504.0)

@@ -6,7 +6,7 @@ from typing import Any
 
 from numba import njit
 
-from stable_worldmodel.interrupts import uninterrupted
+from stable_worldmodel._internal.interrupts import uninterrupted
 
 
 def kernel(function: Callable[..., Any]) -> Any:

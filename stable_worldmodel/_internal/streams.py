@@ -14,8 +14,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
-from stable_worldmodel import checks
-from stable_worldmodel.compiled import kernel
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.compiled import kernel
 
 TEST_BIT = 1 << 62
 """Set in the seed of every test episode and of no collected one."""

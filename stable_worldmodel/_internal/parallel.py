@@ -8,7 +8,7 @@ from concurrent.futures import Executor, Future
 from queue import SimpleQueue
 from typing import TypeVar
 
-from stable_worldmodel.interrupts import uninterrupted
+from stable_worldmodel._internal.interrupts import uninterrupted
 
 A = TypeVar("A")
 B = TypeVar("B")

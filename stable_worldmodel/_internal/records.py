@@ -1,0 +1,41 @@
+"""Records as the plain data that files hold, and how two of them differ."""
+
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+_ABSENT = "absent"
+
+
+def plain(value: Any) -> Any:
+    """`value` as JSON would give it back. Any other object stands as its qualified name."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(entry) for entry in value]
+    if isinstance(value, set | frozenset):
+        return sorted(plain(list(value)), key=str)
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, PathLike) or (isinstance(value, float) and not np.isfinite(value)):
+        return str(value)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    named = value if hasattr(value, "__qualname__") else type(value)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from differences(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{name} {key}".strip())
+    elif old != new:
+        yield f"{name} is {old!s:.200} there and {new!s:.200} here"
+
+
+def require_same(problem: str, old: Any, new: Any, advice: str = "") -> None:
+    if found := list(differences(old, new)):
+        more = f"; and {len(found) - 5} more" if len(found) > 5 else ""
+        raise ValueError(f"{problem}: {'; '.join(found[:5])}{more}. {advice}".strip())
