@@ -28,16 +28,28 @@ def unknown(what: str, name: object, allowed: Iterable[str]) -> ValueError:
     return ValueError(f"Unknown {what} {name!r}.{hint} Allowed: {listed or 'none'}.")
 
 
-def choose(what: str, name: object, allowed: Iterable[str]) -> str:
-    """The entry of `allowed` that `name` spells, in any letter case."""
+def find(name: object, allowed: Iterable[str]) -> str | None:
+    """The one entry of `allowed` that `name` spells, in any letter case and with dashes for underscores."""
+    if not isinstance(name, str):
+        return None
     allowed = list(allowed)
-    if isinstance(name, str):
-        if name in allowed:
-            return name
-        same = [option for option in allowed if option.casefold() == name.strip().casefold()]
-        if len(same) == 1:
-            return same[0]
-    raise unknown(what, name, allowed)
+    if name in allowed:
+        return name
+    same = [option for option in allowed if _folded(option) == _folded(name)]
+    return same[0] if len(same) == 1 else None
+
+
+def _folded(name: object) -> str:
+    return str(name).strip().casefold().replace("-", "_")
+
+
+def choose(what: str, name: object, allowed: Iterable[str]) -> str:
+    """What `find` gives, or a ValueError with the nearest name."""
+    allowed = list(allowed)
+    found = find(name, allowed)
+    if found is None:
+        raise unknown(what, name, allowed)
+    return found
 
 
 def entries(what: str, mapping: object, allowed: Iterable[str]) -> dict[str, Any]:

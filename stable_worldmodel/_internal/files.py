@@ -16,6 +16,33 @@ MAX_YAML_BYTES = 2**20
 _MAX_YAML_VALUES = 200_000
 
 
+class _Spelled:
+    """A number from YAML, such as `007` or `1.10`, whose `str` is the text that was typed, in case it is a name."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _SpelledInt(_Spelled, int):
+    def __reduce__(self) -> Any:
+        return int, (int(self),)
+
+
+class _SpelledFloat(_Spelled, float):
+    def __reduce__(self) -> Any:
+        return float, (float(self),)
+
+
+def _spelled(number: int | float, text: str) -> int | float:
+    if str(number) == text:
+        return number
+    spelled = _SpelledInt(number) if isinstance(number, int) else _SpelledFloat(number)
+    spelled.text = text
+    return spelled
+
+
 class _Loader(yaml.SafeLoader):
     """YAML 1.2's scalars, where `1e-3` is a number, `010` is ten and `no` is a word; and no repeated keys."""
 
@@ -30,6 +57,12 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_int(self, node: Any) -> int | float:
+        return _spelled(int(node.value.replace("_", "")), node.value)
+
+    def construct_float(self, node: Any) -> int | float:
+        return _spelled(self.construct_yaml_float(node), node.value)
+
 
 for _tag, _pattern in {
     "null": r"~|null|",
@@ -39,7 +72,8 @@ for _tag, _pattern in {
     "merge": r"<<",
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$", re.IGNORECASE), None)
-_Loader.add_constructor("tag:yaml.org,2002:int", lambda loader, node: int(node.value.replace("_", "")))
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_int)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_float)
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
@@ -50,14 +84,21 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         detail = re.sub(r'in "<\w+ string>", ', "at ", str(error))
         raise ValueError(f"{source} is not valid YAML: {detail}") from None
-    pending, count = [tree], 0
-    while pending:  # aliases can make a short text stand for an endless tree
-        node = pending.pop()
-        children = list(node.values()) if isinstance(node, dict) else node if isinstance(node, list) else []
-        pending += children
-        if (count := count + len(children)) > _MAX_YAML_VALUES:
-            raise ValueError(f"{source} holds more than {_MAX_YAML_VALUES:,} values.")
+    _require_few_values(tree, source)
     return tree
+
+
+def _require_few_values(tree: Any, source: str) -> None:
+    """Aliases can make a short text stand for an endless tree."""
+    pending = [tree]
+    count = 0
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict | list):
+            pending += node.values() if isinstance(node, dict) else node
+            count += len(node)
+        if count > _MAX_YAML_VALUES:
+            raise ValueError(f"{source} holds more than {_MAX_YAML_VALUES:,} values.")
 
 
 def read_yaml(path: str | Path) -> Any:

@@ -1,10 +1,14 @@
 """Records as the plain data that files hold, and how two of them differ."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from functools import cache
 from os import PathLike
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 _ABSENT = "absent"
 
@@ -25,6 +29,30 @@ def plain(value: Any) -> Any:
         return value
     named = value if hasattr(value, "__qualname__") else type(value)
     return f"{named.__module__}.{named.__qualname__}"
+
+
+def to_json(record: Any) -> dict[str, Any]:
+    """A dataclass, with those nested in it, as plain data."""
+    return plain(asdict(record))
+
+
+def from_json(kind: type[T], data: Any) -> T:
+    """A dataclass, with those nested in it, from stored data. Keys that it has no field for are passed over."""
+    from pydantic import ValidationError
+
+    try:
+        return _reader(kind).validate_python(data)  # type: ignore[arg-type]
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = ".".join(map(str, problem["loc"])) or "its content"
+        raise ValueError(f"{place}: {problem['msg']}") from None
+
+
+@cache
+def _reader(kind: type) -> Any:
+    from pydantic import TypeAdapter  # loaded at the first record, not at import
+
+    return TypeAdapter(kind)
 
 
 def differences(old: Any, new: Any, name: str = "") -> Iterator[str]:
