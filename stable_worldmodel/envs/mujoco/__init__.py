@@ -1,5 +1,10 @@
 """MuJoCo models as envs: factors derived from the model, batched physics, pixels without a GPU."""
 
-from stable_worldmodel.envs.mujoco.env import Diverged, MujocoEnv
+from typing import TYPE_CHECKING
 
-__all__ = ["Diverged", "MujocoEnv"]
+from stable_worldmodel._internal.lazy import exports
+
+if TYPE_CHECKING:
+    from stable_worldmodel.envs.mujoco.env import Diverged, MujocoEnv  # noqa: F401
+
+__getattr__, __all__ = exports(__name__, {"env": ["Diverged", "MujocoEnv"]})

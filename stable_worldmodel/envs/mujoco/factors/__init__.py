@@ -1,0 +1,1 @@
+"""The factors that are derived from a model: its physics, its geometry and its appearance."""

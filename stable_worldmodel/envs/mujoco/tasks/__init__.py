@@ -1,0 +1,1 @@
+"""The tasks of Gymnasium, Gymnasium-Robotics, DeepMind Control and OGBench."""
