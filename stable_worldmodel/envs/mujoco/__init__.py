@@ -7,4 +7,4 @@ from stable_worldmodel._internal.lazy import exports
 if TYPE_CHECKING:
     from stable_worldmodel.envs.mujoco.env import Diverged, MujocoEnv  # noqa: F401
 
-__getattr__, __all__ = exports(__name__, {"env": ["Diverged", "MujocoEnv"]})
+__getattr__, __dir__ = exports(__name__, {"env": ["Diverged", "MujocoEnv"]})
