@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-EXTRAS := dev,robotics,dmc,ogbench,dino,minari,dask
+EXTRAS := dev,robotics,dmc,ogbench,dino,minari,recordings,lance,dask
 
 .PHONY: demo test install bench
 

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from stable_worldmodel._internal import checks
@@ -150,17 +151,40 @@ def import_named(name: object) -> None:
     a config file holds is passed over, so that looking it up says which flag is missing.
     """
     module = module_of(name)
-    if module is None or (_command_line is not None and not any(str(name) in word for word in _command_line)):
+    if module is None:
         return
+    if _command_line is None:
+        _import(module)
+    elif any(str(name) in word for word in _command_line):
+        import_from_here(module)
+
+
+def import_from_here(name: str) -> None:
+    """Import a `.py` file, or a module that is installed or in the working folder, as `--import` does."""
+    if not name.endswith(".py"):
+        _import(name, also_in=Path.cwd())
+        return
+    path = Path(name).expanduser().resolve()
+    if not path.is_file():
+        raise ValueError(f"Cannot import {path}: there is no such file.")
+    _import(path.stem, also_in=path.parent)
+    found = getattr(sys.modules[path.stem], "__file__", None)
+    if found is None or not path.samefile(found):
+        raise ValueError(f"Cannot import {path}: another module is called {path.stem!r}. Rename the file.")
+
+
+def _import(module: str, also_in: Path | None = None) -> None:
+    if also_in is not None and str(also_in) not in sys.path:
+        sys.path.append(str(also_in))
     try:
         import_module(module)
     except ModuleNotFoundError as error:
-        raise ValueError(f"Cannot import {module!r} for {name!r}: {error}.") from error
+        raise ValueError(f"Cannot import {module!r}: {error}.") from error
 
 
 @contextmanager
-def typed_by_user(words: Iterable[str]) -> Iterator[None]:
-    """Within the block, `import_named` imports only for names among these words of a command line."""
+def command_line(words: Iterable[str]) -> Iterator[None]:
+    """Within the block, `import_named` imports only for names that stand in these words."""
     global _command_line
     _command_line = list(words)
     try:

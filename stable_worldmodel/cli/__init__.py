@@ -2,47 +2,58 @@
 
 import io
 import os
+import pkgutil
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from importlib import import_module
+from dataclasses import dataclass
 from typing import Any
 
 from stable_worldmodel import __version__
-from stable_worldmodel._internal import checks
+from stable_worldmodel._internal import checks, registry
 
-# Name to (where its function is, what it does). A command's module is loaded only when it is asked for.
+
+@dataclass(frozen=True)
+class Command:
+    """Attributes:
+    home: the `module:name` of its function, which is loaded only when the command is asked for.
+    announces: whether `swm` says which outputs it wrote, because the function does not.
+    resumes: whether running it again goes on from where it stopped.
+    """
+
+    home: str
+    about: str
+    announces: bool = False
+    resumes: bool = False
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return pkgutil.resolve_name(f"stable_worldmodel.{self.home}")
+
+
 COMMANDS = {
-    "run": ("experiment:run", "collect, train and evaluate"),
-    "collect": ("world:collect", "collect episodes into a dataset"),
-    "train": ("trainers:train", "train a world model"),
-    "evaluate": ("evaluation:evaluate", "benchmark a model out of distribution"),
-    "testset": ("evaluation:testset", "freeze a suite's episodes in one file"),
-    "compare": ("evaluation:compare", "set several evaluations side by side"),
-    "envs": ("cli.listings:envs", "list the envs"),
-    "fovs": ("cli.listings:fovs", "list an env's factors of variation"),
-    "inspect": ("cli.datasets", "show or verify a dataset"),
-    "preview": ("cli.datasets", "draw a dataset's episodes"),
-    "select": ("cli.datasets", "copy some of a dataset's episodes"),
-    "split": ("cli.datasets", "divide a dataset in two"),
-    "merge": ("cli.datasets", "join datasets"),
-    "delete": ("cli.datasets", "remove episodes from a dataset"),
-    "rerender": ("cli.datasets", "draw a dataset again, at another size or in another look"),
-    "shift": ("cli.datasets", "copy a dataset under shifts"),
-    "import": ("cli.datasets", "convert a dataset from elsewhere"),
+    "run": Command("experiment:run", "collect, train and evaluate", resumes=True),
+    "collect": Command("world:collect", "collect episodes into a dataset", announces=True, resumes=True),
+    "train": Command("trainers:train", "train a world model", announces=True, resumes=True),
+    "evaluate": Command("evaluation:evaluate", "benchmark a model out of distribution", resumes=True),
+    "testset": Command("evaluation:testset", "freeze a suite's episodes in one file", announces=True),
+    "compare": Command("evaluation:compare", "set several evaluations side by side"),
+    "envs": Command("cli.listings:envs", "list the envs"),
+    "fovs": Command("cli.listings:fovs", "list an env's factors of variation"),
+    "inspect": Command("cli.datasets:inspect", "show or verify a dataset"),
+    "preview": Command("cli.datasets:preview", "draw a dataset's episodes"),
+    "select": Command("cli.datasets:select", "copy some of a dataset's episodes"),
+    "split": Command("cli.datasets:split", "divide a dataset in two"),
+    "merge": Command("cli.datasets:merge", "join datasets"),
+    "delete": Command("cli.datasets:delete", "remove episodes from a dataset"),
+    "rerender": Command("cli.datasets:rerender", "draw a dataset again, at another size or in another look"),
+    "shift": Command("cli.datasets:shift", "copy a dataset under shifts"),
+    "import": Command("cli.datasets:import_", "convert a dataset from elsewhere"),
 }
-_ANNOUNCED = ("collect", "train", "testset")
-_RESUMING = ("run", "collect", "train", "evaluate")
-
-
-def _function(name: str) -> Callable[..., Any]:
-    home, _, attribute = COMMANDS[name][0].partition(":")
-    module = import_module(f"stable_worldmodel.{home}")
-    return getattr(module, attribute) if attribute else module.COMMANDS[name]
 
 
 def _usage() -> str:
-    lines = "".join(f"  {name:10}{about}\n" for name, (_, about) in COMMANDS.items())
+    lines = "".join(f"  {name:10}{command.about}\n" for name, command in COMMANDS.items())
     return f"usage: swm COMMAND [arguments]\n\n{lines}\n`swm COMMAND --help` lists a command's arguments."
 
 
@@ -56,26 +67,34 @@ def main(words: Sequence[str] | None = None) -> int:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no error
-    sys.path.append(os.getcwd())  # so that a class path can name a module of the user's own
     warnings.formatwarning = lambda message, *unused, **more: f"swm: warning: {message}\n"
-    arguments: dict[str, Any] = {}
+    advice = "run the same command again"
     try:
         name = checks.choose("command", words[0], COMMANDS)
-        function = _function(name)
-        arguments = parse(f"swm {name}", function, words[1:])
-        function(**arguments)
-        if name in _ANNOUNCED and os.environ.get("LOCAL_RANK", "0") == "0":
-            written = " and ".join(str(arguments[key]) for key in ("out", "export") if arguments.get(key))
-            print(f"{'Paused' if arguments.get('stop_after') else 'Wrote'} {written}")
+        command = COMMANDS[name]
+        arguments = parse(f"swm {name}", command.function, words[1:])
+        if command.resumes and arguments.get("overwrite"):
+            advice += " without --overwrite"
+        with registry.command_line(words):
+            command.function(**arguments)
+        if command.announces:
+            _announce(arguments)
     except KeyboardInterrupt:
-        advice = " without --overwrite" if arguments.get("overwrite") and name in _RESUMING else ""
-        print(f"swm: interrupted. To go on, run the same command again{advice}.", file=sys.stderr)
+        print(f"swm: interrupted. To go on, {advice}.", file=sys.stderr)
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (ValueError, OSError, ImportError, FloatingPointError) as error:
+    except (ValueError, OSError, ImportError, FloatingPointError, MemoryError) as error:
         if os.environ.get("SWM_DEBUG"):
             raise
-        print(f"swm: error: {error}", file=sys.stderr)
+        print(f"swm: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 2
     return 0
+
+
+def _announce(arguments: dict[str, Any]) -> None:
+    is_extra_process = os.environ.get("LOCAL_RANK", "0") != "0"
+    if is_extra_process:
+        return
+    written = " and ".join(str(arguments[key]) for key in ("out", "export") if arguments.get(key))
+    print(f"{'Paused' if arguments.get('stop_after') else 'Wrote'} {written}")

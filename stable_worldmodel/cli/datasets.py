@@ -5,7 +5,6 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
@@ -71,26 +70,24 @@ def _size(found: dict[str, Any]) -> str:
     return f"{found['path']}: {found['episodes']:,} episodes, {found['rows']:,} rows, {decimal(found['bytes'])}"
 
 
-def _announcing(twin: Callable[..., Any], describe: Callable[[Path], Any]) -> Callable[..., None]:
+def _announcing(twin: Callable[..., Any], describe: Callable[[Path], str] | None = None) -> Callable[..., None]:
+    """The command that calls `twin`, and says what it has written."""
+
     @wraps(twin)
     def command(*arguments: Any, **keywords: Any) -> None:
-        for path in np.atleast_1d(twin(*arguments, **keywords)):
-            print(f"Wrote {describe(path)}")
+        written = twin(*arguments, **keywords)
+        for path in written if isinstance(written, tuple) else [written]:
+            print(f"Wrote {describe(path) if describe else _size(data.inspect_dataset(path))}")
 
     return command
 
 
-_WRITERS: dict[str, Callable[..., Any]] = {
-    "merge": data.merge_datasets,
-    "select": data.select_episodes,
-    "split": data.split_dataset,
-    "delete": data.delete_episodes,
-    "rerender": data.rerender_dataset,
-    "shift": data.shift_dataset,
-    "import": data.import_dataset,
-}
-COMMANDS: dict[str, Callable[..., None]] = {
-    "inspect": inspect,
-    "preview": _announcing(data.preview_dataset, str),
-    **{name: _announcing(twin, lambda path: _size(data.inspect_dataset(path))) for name, twin in _WRITERS.items()},
-}
+preview = _announcing(data.preview_dataset, describe=str)
+merge = _announcing(data.merge_datasets)
+select = _announcing(data.select_episodes)
+split = _announcing(data.split_dataset)
+delete = _announcing(data.delete_episodes)
+rerender = _announcing(data.rerender_dataset)
+shift = _announcing(data.shift_dataset)
+import_ = _announcing(data.import_dataset)
+COMMANDS = {"select": select, "inspect": inspect}

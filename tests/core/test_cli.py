@@ -8,7 +8,7 @@ import pytest
 
 import stable_worldmodel as swm
 from stable_worldmodel._internal.files import read_yaml
-from stable_worldmodel.cli import COMMANDS, _function, main
+from stable_worldmodel.cli import COMMANDS, main
 from stable_worldmodel.cli.arguments import parse
 
 CONFIG = "env: swm/TwoRoom-v1\nepisodes: 3\nvariation: [agent.color]\nvariation_values:\n  agent.speed: 2.5\n"
@@ -16,7 +16,7 @@ CONFIG = "env: swm/TwoRoom-v1\nepisodes: 3\nvariation: [agent.color]\nvariation_
 
 def arguments(line):
     name, *words = shlex.split(line)
-    return parse(name, _function(name), words)
+    return parse(name, COMMANDS[name].function, words)
 
 
 @pytest.mark.filterwarnings("ignore:.*collapsed")

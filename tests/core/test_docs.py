@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from stable_worldmodel._internal.files import parse_yaml, read_yaml
-from stable_worldmodel.cli import _function, main
+from stable_worldmodel.cli import COMMANDS, main
 from stable_worldmodel.cli.arguments import parse
 from stable_worldmodel.evaluation import Suite, TestSet
 from stable_worldmodel.models import Spec
@@ -37,7 +37,7 @@ def test_commands_parse_and_links_resolve(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     for line in re.findall(r"^swm (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
         name, *words = shlex.split(line, comments=True)
-        assert parse(name, _function(name), words) is not None
+        assert parse(name, COMMANDS[name].function, words) is not None
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
 
@@ -52,7 +52,7 @@ def test_suites_can_be_drawn():
 def test_model_configs_build(path):
     if "dinowm" in path.name:
         pytest.importorskip("transformers")
-    parse("train", _function("train"), ["--config", str(path), "data", "out"])
+    parse("train", COMMANDS["train"].function, ["--config", str(path), "data", "out"])
     config = read_yaml(path)
     kind = model_class(config["model"])
     image = {} if not kind.reads_images else {"image": "pixels", "image_shape": (224, 224, 3)}

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from stable_worldmodel._internal import registry
-from stable_worldmodel._internal.registry import Registry, import_named, typed_by_user
+from stable_worldmodel._internal.registry import Registry, import_named, command_line
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_a_lookup_imports_nothing_and_names_the_flag(theirs):
     for name, origin in (("theirs.Table", None), ("theirs:Table", None), ("short", "theirs")):
         with pytest.raises(ValueError, match="--import theirs"):
             tables.find(name, origin)
-    with typed_by_user(["--config", "theirs.yaml"]):
+    with command_line(["--config", "theirs.yaml"]):
         import_named("theirs.Table")
     assert "theirs" not in sys.modules
 
