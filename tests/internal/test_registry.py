@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from stable_worldmodel._internal import registry
-from stable_worldmodel._internal.registry import Registry, import_named, command_line
+from stable_worldmodel._internal.registry import Registry, command_line, import_named
 
 
 @pytest.fixture
