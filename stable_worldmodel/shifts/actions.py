@@ -14,8 +14,10 @@ from stable_worldmodel.shifts.base import Perturbation, Shift, within
 class Oppose(Shift):
     """Takes `eps` off the action's length."""
 
-    mode, targets = "oppose", ("action",)
-    eps: float = within(0.2, 0, neutral=0.0)
+    mode = "oppose"
+    targets = ("action",)
+
+    eps: float = within(0.2, low=0, neutral=0.0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         def oppose(value: np.ndarray, strength: float) -> np.ndarray:
@@ -29,7 +31,9 @@ class Oppose(Shift):
 class Rotate(Shift):
     """Turns a 2-D action by `degrees`, from its first axis towards its second."""
 
-    mode, targets = "rotate", ("action",)
+    mode = "rotate"
+    targets = ("action",)
+
     degrees: float = within(60.0, neutral=0.0)
 
     def check(self, space: Any) -> None:

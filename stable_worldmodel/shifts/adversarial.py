@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from stable_worldmodel._internal.streams import Streams
-from stable_worldmodel.shifts.base import Perturbation, Shift, bounds_of, within
+from stable_worldmodel.shifts.base import Perturbation, Severities, Shift, within
+from stable_worldmodel.shifts.entries import bounds_of
 
 
 @dataclass(frozen=True)
@@ -20,15 +21,17 @@ class Adversarial(Shift):
     `eps` is the ball's radius in the maximum norm.
     """
 
-    mode, remembers = "adversarial", False
-    eps: float = within(0.05, 0, neutral=0.0)
-    steps: int = within(10, 1, 10_000)
-    actor: Callable[[Any], Any] | None = None
+    mode = "adversarial"
+    remembers = False
+    needs_actor = True
+    main_entry_only = True
+    raw_parameters = ("eps",)
+    modifiers = ("steps", "actor")
+    standard = Severities("eps", images=(2, 8), vectors=(0.03, 0.12), params={"steps": 2})
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.actor is not None and not callable(self.actor):
-            raise ValueError(f"The adversarial shift's actor must be callable, not {self.actor!r}.")
+    eps: float = within(0.05, low=0, neutral=0.0)
+    steps: int = within(10, low=1, high=10_000)
+    actor: Callable[[Any], Any] | None = None
 
     def check(self, space: Any) -> None:
         if space.dtype.kind != "f" and 0 < self.eps < 1:
@@ -47,16 +50,22 @@ class Adversarial(Shift):
         noise = rng.uniform(-1.0, 1.0, space.shape) * radius
         if radius <= 0:
             return value
-        low, high = (np.broadcast_to(end, value.shape) for end in bounds_of(space))
-        low, high = np.maximum(low - value, -radius), np.minimum(high - value, radius)
+        space_low, space_high = bounds_of(space)
+        low = np.maximum(np.broadcast_to(space_low, value.shape) - value, -radius)
+        high = np.minimum(np.broadcast_to(space_high, value.shape) - value, radius)
+        step_size = 2.5 * radius / self.steps
+
+        def flat(array: np.ndarray) -> torch.Tensor:
+            return torch.tensor(array.reshape(len(value), -1), dtype=torch.float32, device=_device(actor))
 
         with torch.inference_mode(False), torch.enable_grad():
-            clean, delta, lowest, highest = (
-                torch.tensor(array.reshape(len(value), -1), dtype=torch.float32, device=_device(actor))
-                for array in (value, noise.clip(low, high), low, high)
-            )
+            clean = flat(value)
+            lowest = flat(low)
+            highest = flat(high)
+            delta = flat(noise.clip(low, high))
             reference = actor(clean).detach()
-            best, best_gap = delta, torch.full_like(delta[:, :1], -1)
+            best = delta
+            best_gap = torch.full_like(delta[:, :1], -1)
             for step in range(self.steps + 1):
                 tried = (delta.round() if whole else delta.clone()).requires_grad_()
                 gap = (actor(clean + tried) - reference).reshape(len(value), -1).square().sum(1, keepdim=True)
@@ -66,7 +75,7 @@ class Adversarial(Shift):
                 best_gap = torch.fmax(gap.detach(), best_gap)
                 if step < self.steps:
                     (slope,) = torch.autograd.grad(gap.sum(), tried)
-                    delta = (delta + 2.5 * radius / self.steps * slope.nan_to_num().sign()).clamp(lowest, highest)
+                    delta = (delta + step_size * slope.nan_to_num().sign()).clamp(lowest, highest)
         return value + best.cpu().numpy().reshape(value.shape).astype(float).clip(low, high)
 
 

@@ -1,16 +1,17 @@
 """Shifts of the env itself: its factors, and outside forces."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from stable_worldmodel import spaces
-from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.shifts.base import Perturbation, Shift, within
 from stable_worldmodel.variation import Factors
+
+_TRIAL_EPISODES = 64
 
 
 @dataclass(frozen=True)
@@ -22,22 +23,24 @@ class FactorShift(Shift):
     """
 
     targets = ("dynamics",)
-    exact = False  # whether a value past the limits is refused; a random draw is clipped instead
+    shows_in_factors = True
+    modifiers = ("param", "index")
+    exact: ClassVar[bool] = False
+    """Whether a value past the limits is refused. A random draw is clipped instead."""
+
     param: str
     index: int | str | None = None
-    operation: str = "scale"
+    operation: Literal["scale", "set"] = "scale"
     nominal: float | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.choose("operation", ("scale", "set"))
-
     def draw(self, rng: Streams) -> np.ndarray:
+        """Each episode's multiplier, or its new value."""
         raise NotImplementedError
 
     def keys(self, space: spaces.Dict) -> list[str]:
         keys = space.parameter(self.param, self.index)
-        if starts := [key for key in keys if space.leaves[key].kind == "start"]:
+        starts = [key for key in keys if space.leaves[key].kind == "start"]
+        if starts:
             raise ValueError(f"A dynamics shift cannot change the start state {starts}; pin it with variation_values.")
         return keys
 
@@ -46,9 +49,15 @@ class FactorShift(Shift):
 
     def check_strengths(self, space: spaces.Dict, strengths: list[float]) -> None:
         """Try the schedule's extremes on the default factors."""
-        drawn = self.draw(Streams(np.arange(64), "check"))
+        drawn = self.draw(Streams(np.arange(_TRIAL_EPISODES), "check"))
+        defaults = space.defaults(_TRIAL_EPISODES)
         for strength in strengths:
-            self.shifted(space, space.defaults(64), drawn, strength, trial=True)
+            for key in self.keys(space):
+                leaf = space.leaves[key]
+                values = self._unclipped(leaf, defaults[key], drawn, strength)
+                inside = leaf.within(values, leaf.limits)
+                if not (inside.all() if self.exact else inside.any()):
+                    raise self._past_limits(key, leaf, values[~inside][0])
 
     def require_effect(self, space: spaces.Dict, factors: Factors) -> None:
         keys = self.keys(space)
@@ -59,31 +68,38 @@ class FactorShift(Shift):
                 f"{self.param} is 0, which no multiplier changes. Use the mode `set`, or `operation: set`."
             )
 
-    def shifted(
-        self, space: spaces.Dict, factors: Factors, drawn: np.ndarray, strength: float, trial: bool = False
-    ) -> Factors:
+    def shifted(self, space: spaces.Dict, factors: Factors, drawn: np.ndarray, strength: float) -> Factors:
+        """The new values of the factors that it names."""
         changes = {}
         for key in self.keys(space):
-            leaf, own = space.leaves[key], factors[key].astype(float)
-            each = drawn.reshape(len(drawn), *(leaf.shape if drawn.ndim > 1 else [1] * len(leaf.shape)))
-            base = own if self.nominal is None or not strength else self.nominal
-            values = base + strength * ((each if self.operation == "set" else base * each) - base)
-            values = np.broadcast_to(np.rint(values) if leaf.whole else values.astype(leaf.dtype), own.shape)
+            leaf = space.leaves[key]
+            values = self._unclipped(leaf, factors[key], drawn, strength)
             inside = leaf.within(values, leaf.limits)
-            if not (inside.all() if self.exact else inside.any() or not trial):
-                limits = spaces.show_range(leaf.limits)
-                raise ValueError(
-                    f"The {self.mode} shift takes {key} to {values[~inside][0]}, past its limits {limits}."
-                )
+            if self.exact and not inside.all():
+                raise self._past_limits(key, leaf, values[~inside][0])
             changes[key] = values.clip(*leaf.limits).astype(leaf.dtype)
         return changes
+
+    def _unclipped(self, leaf: spaces.Factor, own: np.ndarray, drawn: np.ndarray, strength: float) -> np.ndarray:
+        draw_shape = leaf.shape if drawn.ndim > 1 else [1] * len(leaf.shape)
+        drawn = drawn.reshape(len(drawn), *draw_shape)
+        start = own.astype(float) if self.nominal is None or not strength else self.nominal
+        end = drawn if self.operation == "set" else start * drawn
+        values = start + strength * (end - start)
+        return np.broadcast_to(np.rint(values) if leaf.whole else values.astype(leaf.dtype), own.shape)
+
+    def _past_limits(self, key: str, leaf: spaces.Factor, value: np.ndarray) -> ValueError:
+        limits = spaces.show_range(leaf.limits)
+        return ValueError(f"The {self.mode} shift takes {key} to {value}, past its limits {limits}.")
 
 
 @dataclass(frozen=True)
 class Scale(FactorShift):
     """Multiplies by `factor`."""
 
-    mode, exact = "scale", True
+    mode = "scale"
+    exact = True
+
     factor: float = within(1.0, neutral=1.0)
 
     def draw(self, rng: Streams) -> np.ndarray:
@@ -94,19 +110,17 @@ class Scale(FactorShift):
 class Set(FactorShift):
     """Sets to `value`."""
 
-    mode, exact = "set", True
-    operation: str = "set"
-    value: Any = None
+    mode = "set"
+    exact = True
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for number in np.ravel(np.array(self.value, object)):
-            checks.number("value of the set shift", number)
+    operation: Literal["scale", "set"] = "set"
+    value: float | list[float] | list[list[float]] = field(kw_only=True)
 
     def check(self, space: spaces.Dict) -> None:
-        for key in self.keys(space) if np.ndim(self.value) else ():
-            space.leaves[key].convert(self.value, key)
         super().check(space)
+        if isinstance(self.value, list):
+            for key in self.keys(space):
+                space.leaves[key].convert(self.value, key)
 
     def draw(self, rng: Streams) -> np.ndarray:
         return np.repeat(np.array([self.value], float), len(rng), axis=0)
@@ -117,8 +131,9 @@ class GaussFactor(FactorShift):
     """The multiplier is Gaussian."""
 
     mode = "gauss"
+
     mu: float = 1.0
-    sigma: float = within(0.1, 0)
+    sigma: float = within(0.1, low=0)
 
     def draw(self, rng: Streams) -> np.ndarray:
         return rng.normal(self.mu, self.sigma)
@@ -129,6 +144,7 @@ class UniformFactor(FactorShift):
     """The multiplier is uniform."""
 
     mode = "uniform"
+
     low: float = 0.8
     high: float = 1.2
 
@@ -141,8 +157,9 @@ class LogUniformFactor(FactorShift):
     """The multiplier's logarithm is uniform."""
 
     mode = "loguniform"
-    low: float = within(0.8, 1e-12)
-    high: float = within(1.2, 1e-12)
+
+    low: float = within(0.8, low=1e-12)
+    high: float = within(1.2, low=1e-12)
 
     def draw(self, rng: Streams) -> np.ndarray:
         return np.exp(rng.uniform(math.log(self.low), math.log(self.high)))
@@ -155,30 +172,33 @@ class Push(Shift):
     `direction` is `random_xy` or `random_x`, drawn per push, or three numbers.
     """
 
-    mode, targets = "push", ("dynamics",)
+    mode = "push"
+    targets = ("dynamics",)
+    modifiers = ("body", "interval", "duration", "direction")
+
     body: str = "torso"
     force: float = within(50.0, neutral=0.0)
-    interval: int = within(200, 1)
-    duration: int = within(10, 1)
-    direction: Any = "random_xy"
+    interval: int = within(200, low=1)
+    duration: int = within(10, low=1)
+    direction: Literal["random_xy", "random_x"] | tuple[float, float, float] = "random_xy"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.direction, str):
-            self.choose("direction", ("random_xy", "random_x"))
-        elif np.shape(self.direction) != (3,) or not np.any([checks.number("direction", x) for x in self.direction]):
-            raise ValueError(f"A push's direction is three numbers, not all zero; got {self.direction!r}.")
+        if self.direction == (0, 0, 0):
+            raise ValueError("A push's direction is three numbers, not all zero.")
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         """The result adds this step's force to (episodes, 3) forces."""
-        clock, heading = -rng.integers(0, self.interval - 1), np.zeros((len(rng), 3))
+        clock = -rng.integers(0, self.interval - 1)  # steps since the first push
+        heading = np.zeros((len(rng), 3))
 
         def push(forces: np.ndarray, strength: float) -> np.ndarray:
             nonlocal clock, heading
-            heading = np.where((clock % self.interval == 0)[:, None], self._heading(rng), heading)
-            pushing = (clock >= 0) & (clock % self.interval < self.duration)
+            phase = clock % self.interval
+            heading = np.where(phase[:, None] == 0, self._heading(rng), heading)
+            pushing = (clock >= 0) & (phase < self.duration)
             clock = clock + 1
-            return forces + strength * self.force * pushing[:, None] * heading
+            return forces + np.where(pushing[:, None], strength * self.force * heading, 0.0)
 
         return push
 
@@ -186,5 +206,7 @@ class Push(Shift):
         if not isinstance(self.direction, str):
             return np.divide(self.direction, np.linalg.norm(self.direction))
         angle = rng.uniform(0.0, 2 * np.pi)
-        x, y = (np.cos(angle), np.sin(angle)) if self.direction == "random_xy" else (np.sign(angle - np.pi), 0 * angle)
-        return np.column_stack([x, y, 0 * angle])
+        zeros = np.zeros(len(angle))
+        if self.direction == "random_x":
+            return np.column_stack([np.sign(angle - np.pi), zeros, zeros])
+        return np.column_stack([np.cos(angle), np.sin(angle), zeros])

@@ -1,35 +1,42 @@
-"""A list of shifts at work on a batch of episodes: keys, schedules, streams, order and dtypes."""
+"""A list of shifts at work on a batch of episodes: their schedules, random streams, order and dtypes."""
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, TypeVar
 
 import gymnasium as gym
 import numpy as np
 
 from stable_worldmodel import spaces
 from stable_worldmodel._internal import checks
-from stable_worldmodel._internal.compiled import kernel
 from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.episode import Arrays
-from stable_worldmodel.shifts.adversarial import Adversarial
-from stable_worldmodel.shifts.base import Shift, as_specs, bounds_of, is_image
+from stable_worldmodel.shifts.base import Perturbation, Shift
 from stable_worldmodel.shifts.dynamics import FactorShift, Push
+from stable_worldmodel.shifts.entries import Spaces, as_floats, bounds_of, is_image, restorer, select_entries
 from stable_worldmodel.shifts.schedules import Schedule
 from stable_worldmodel.shifts.sensors import Ledger, RewardDelay
+from stable_worldmodel.shifts.spec import ShiftSpec, as_specs
 from stable_worldmodel.variation import Factors
 
-_SCALAR = gym.spaces.Box(-np.inf, np.inf, (), np.float64)
+T = TypeVar("T")
+
+_REWARD_SPACE = gym.spaces.Box(-np.inf, np.inf, (), np.float64)
 
 
 class Host(Protocol):
     """What dynamics shifts need of an env. Every BatchEnv is one."""
 
-    variation_space: spaces.Dict
-    factors: Factors
-    bodies: tuple[str, ...]
+    @property
+    def variation_space(self) -> spaces.Dict: ...
+
+    @property
+    def factors(self) -> Factors: ...
+
+    @property
+    def bodies(self) -> tuple[str, ...]: ...
 
     def set_factors(self, changes: Factors) -> None: ...
 
@@ -37,242 +44,241 @@ class Host(Protocol):
 
 
 @dataclass
-class _Stage:
-    """One shift on one signal: an observation entry, the action, the reward, the factors or a body."""
+class _SignalShift:
+    """One shift on one signal: an entry of the observation, the action, the reward, or the force on a body.
 
-    shift: Any
+    Attributes:
+        key: the name of the entry or body.
+        restore: turns the shift's floats back into values of the signal.
+    """
+
+    shift: Shift
     schedule: Schedule
     stream: str
-    space: Any
+    space: Any = None
     key: str = ""
-    rng: Any = None
-    running: Any = None
+    restore: Callable[[np.ndarray], np.ndarray] = np.asarray
+    rng: Streams = field(init=False)
+    perturb: Perturbation = field(init=False)
+    started: bool = False
+
+    def start(self, seeds: np.ndarray, carry: bool) -> None:
+        self.rng = Streams(seeds, self.stream)
+        if carry and self.started:
+            self.perturb = self.shift.resume(self.perturb, self.space, self.rng)
+        else:
+            self.perturb = self.shift.start(self.space, self.rng)
+        self.started = True
+
+
+@dataclass
+class _FactorChange:
+    """One shift of the factors, with the current episodes' draws."""
+
+    shift: FactorShift
+    schedule: Schedule
+    stream: str
+    drawn: np.ndarray = field(init=False)
 
 
 class Pipeline:
-    """Call `start`, then `observe`; and for each step `act`, `observe`, `reward`.
+    """Call `reset`, then `observe`; and for each step `act`, `observe`, `reward`.
 
     Observations and rewards meet the shifts first to last, actions last to first.
 
     Args:
         observed: the space of each observation entry, by dotted key.
         action_space: None for a recording, whose actions and dynamics are past changing.
-        carry: a single env's rules: shifts may keep something from one episode to the next, and `pixels` beside
-            an `observation` entry change only if named.
+        host: the env that dynamics shifts act on.
+        goal_keys: the entries that state the goal; by default those with `goal` in their name.
+        single_env: follow a single env's rules. Shifts may keep something from one episode to the next, and
+            `pixels` beside an `observation` entry change only if named.
+
+    Attributes:
+        keys: the observation entries that change.
+        remembers: those of them that must pass through `observe` at every step.
+        t: how many steps the episodes have taken.
     """
 
     def __init__(
         self,
         shifts: Any,
-        observed: Mapping[str, gym.Space],
+        observed: Spaces,
         action_space: gym.Space | None = None,
         host: Host | None = None,
-        carry: bool = False,
+        goal_keys: Collection[str] | None = None,
+        single_env: bool = False,
     ) -> None:
-        self.specs, self._host, self._carry = as_specs(shifts), host, carry
-        self.stages: dict[str, list[_Stage]] = {
-            name: [] for name in ("observation", "action", "reward", "factors", "push")
-        }
-        seen: Counter[str] = Counter()
-        for spec in self.specs:
-            shift, keys, schedule = spec.build()
-            # Numbered within its kind, so that adding another kind of shift leaves this one's noise alone.
-            seen[kind := f"shift/{spec.target}/{spec.mode}/{spec.seed}"] += 1
-            stream = f"{kind}/{seen[kind]}"
-            for signal, key, space in self._signals(spec.target, shift, keys, observed, action_space):
-                shift.check(space)
-                if isinstance(shift, FactorShift):
-                    shift.check_strengths(space, [schedule.start, schedule.end][: 1 + (schedule.type != "constant")])
-                entry = "pixels" if key == "observation" and is_image(space) else key
-                self.stages[signal].append(_Stage(shift, schedule, f"{stream}/{entry}", space, key))
-        self.stages["action"].reverse()
-        self.keys = {stage.key for stage in self.stages["observation"]}
-        self.remembers = {stage.key for stage in self.stages["observation"] if stage.shift.remembers}
-        self._restore = {key: _restorer(observed[key]) for key in self.keys}
-        self._restore_action = _restorer(action_space, strict=True) if self.stages["action"] else np.asarray
-        self._scheduled = any(stage.schedule.type != "constant" for stage in self.stages["factors"])
+        self.specs = as_specs(shifts)
         self.t = 0
+        self._host = host
+        self._goal_keys = goal_keys
+        self._single_env = single_env
+        self._on_observation: list[_SignalShift] = []
+        self._on_action: list[_SignalShift] = []
+        self._on_reward: list[_SignalShift] = []
+        self._on_bodies: list[_SignalShift] = []
+        self._on_factors: list[_FactorChange] = []
 
-    def _signals(
-        self,
-        target: str,
-        shift: Shift,
-        keys: list[str] | None,
-        observed: Mapping[str, Any],
-        action_space: Any,
-    ) -> list[tuple[str, str, Any]]:
-        if target == "observation":
-            chosen = _select(shift, keys, observed, with_pixels=not self._carry)
-            if shift.reach() < 0.5 and all(observed[key].dtype.kind != "f" for key in chosen):
-                warnings.warn(
-                    f"This {shift.mode} shift rounds away on {chosen}: its units are raw, 0 to 255 for pixels.",
-                    stacklevel=2,
-                )
-            return [("observation", key, observed[key]) for key in chosen]
-        if target == "reward" or isinstance(shift, RewardDelay):
-            return [("reward", "", _SCALAR)]
-        if action_space is None:
-            raise ValueError(f"A recording cannot take a shift of the {target}, which would change what happened.")
-        if target == "action" and action_space.dtype.kind != "f":
-            raise ValueError(f"The {shift.mode} shift needs continuous actions; these are {action_space}.")
-        if target != "dynamics":
-            return [("action", "", action_space)]
+        # Streams are numbered within each kind of shift, so that adding another kind leaves this one's noise alone.
+        counts: Counter[str] = Counter()
+        for spec in self.specs:
+            kind = f"shift/{spec.target}/{spec.mode}/{spec.seed}"
+            counts[kind] += 1
+            self._add(spec, f"{kind}/{counts[kind]}", observed, action_space)
+
+        self.keys = {each.key for each in self._on_observation}
+        self.remembers = {each.key for each in self._on_observation if each.shift.remembers}
+        self.changes_actions = bool(self._on_action)
+        self.changes_rewards = bool(self._on_reward)
+        self._factors_vary = any(change.schedule.varies for change in self._on_factors)
+
+    def _add(self, spec: ShiftSpec, stream: str, observed: Spaces, action_space: gym.Space | None) -> None:
+        shift = spec.shift
+        schedule = Schedule.parse(spec.schedule)
+        if spec.target == "observation":
+            keys = select_entries(spec, observed, goal_keys=self._goal_keys, with_pixels=not self._single_env)
+            self._add_to_observation(shift, schedule, stream, {key: observed[key] for key in keys})
+        elif spec.target == "reward" or isinstance(shift, RewardDelay):
+            shift.check(_REWARD_SPACE)
+            self._on_reward.append(_SignalShift(shift, schedule, f"{stream}/", _REWARD_SPACE))
+        elif action_space is None:
+            raise ValueError(f"A recording cannot take a shift of the {spec.target}, which would change what happened.")
+        elif spec.target == "dynamics":
+            self._add_to_dynamics(shift, schedule, stream)
+        else:
+            self._add_to_action(shift, schedule, stream, action_space, is_delay=spec.target == "latency")
+
+    def _add_to_observation(self, shift: Shift, schedule: Schedule, stream: str, entries: Spaces) -> None:
+        if shift.reach() < 0.5 and all(space.dtype.kind != "f" for space in entries.values()):
+            warnings.warn(
+                f"This {shift.mode} shift rounds away on {list(entries)}: its units are raw, 0 to 255 for pixels.",
+                stacklevel=2,
+            )
+        for key, space in entries.items():
+            shift.check(space)
+            # A single env's image is its `observation`, and gets the noise that a World's `pixels` get.
+            name = "pixels" if key == "observation" and is_image(space) else key
+            self._on_observation.append(_SignalShift(shift, schedule, f"{stream}/{name}", space, key, restorer(space)))
+
+    def _add_to_action(self, shift: Shift, schedule: Schedule, stream: str, space: Any, is_delay: bool) -> None:
+        if not is_delay and space.dtype.kind != "f":
+            raise ValueError(f"The {shift.mode} shift needs continuous actions; these are {space}.")
+        shift.check(space)
+        # A delayed action runs as it was given, even from outside the action space.
+        restore = (lambda values: values.astype(space.dtype)) if is_delay else restorer(space, strict=True)
+        self._on_action.insert(0, _SignalShift(shift, schedule, f"{stream}/", space, restore=restore))
+
+    def _add_to_dynamics(self, shift: Shift, schedule: Schedule, stream: str) -> None:
         assert self._host is not None
-        if not isinstance(shift, Push):
-            return [("factors", "", self._host.variation_space)]
-        if not self._host.bodies:
-            raise ValueError("A push needs a MuJoCo env; this one has no bodies to push.")
-        return [("push", checks.choose("body", shift.body, self._host.bodies), None)]
+        if isinstance(shift, Push):
+            if not self._host.bodies:
+                raise ValueError("A push needs a MuJoCo env; this one has no bodies to push.")
+            body = checks.choose("body", shift.body, self._host.bodies)
+            self._on_bodies.append(_SignalShift(shift, schedule, f"{stream}/{body}", key=body))
+        elif isinstance(shift, FactorShift):
+            shift.check(self._host.variation_space)
+            shift.check_strengths(self._host.variation_space, schedule.extremes())
+            self._on_factors.append(_FactorChange(shift, schedule, f"{stream}/"))
+        else:
+            raise ValueError(f"The {shift.mode} shift must be a FactorShift or a Push to target the dynamics.")
 
     def bind_actor(self, actor: Callable[[Any], Any]) -> int:
-        """Give every adversarial shift its actor; returns how many there are."""
-        stages = [stage for stage in self.stages["observation"] if isinstance(stage.shift, Adversarial)]
-        for stage in stages:
-            stage.shift = replace(stage.shift, actor=actor)
-        for spec in self.specs:
-            if spec.mode == "adversarial":
-                spec.params["actor"] = actor
-        return len(stages)
+        """Give every shift that needs one its actor; returns how many there are."""
+        waiting = [each for each in self._on_observation if each.shift.needs_actor]
+        for each in waiting:
+            each.shift = replace(each.shift, actor=actor)  # type: ignore[call-arg]
+        self.specs = [spec.with_params(actor=actor) if spec.shift_class.needs_actor else spec for spec in self.specs]
+        return len(waiting)
+
+    def reset(self, seeds: np.ndarray, reset_env: Callable[[Factors], T]) -> T:
+        """Begin episodes; returns the last result of `reset_env`, which resets the env with the given pins.
+
+        A dynamics shift starts from the episode's own factors, which only a reset tells. The env is then reset
+        again with the shifted ones pinned, so that start states give way to them as to any pin.
+        """
+        result = reset_env({})
+        pins = self.start(seeds)
+        return reset_env(pins) if pins else result
 
     def start(self, seeds: np.ndarray) -> Factors:
-        """Begin the episodes that the host has just been reset to.
-
-        Returns the factors that dynamics shifts change. The caller resets the host again with these pinned,
-        so that start states give way to them as to any pin.
-        """
+        """Begin the shifts of episodes that are already reset or recorded; returns the factors to pin."""
         self.t = 0
-        for signal, stages in self.stages.items():
-            for stage in stages:
-                rng = stage.rng = Streams(seeds, stage.stream)
-                if signal == "factors":
-                    stage.running = stage.shift.draw(rng)
-                elif self._carry and stage.running is not None:
-                    stage.running = stage.shift.resume(stage.running, stage.space, rng)
-                else:
-                    stage.running = stage.shift.start(stage.space, rng)
-        self._nominal = self._host.factors if self._host else {}
-        for stage in self.stages["factors"]:
-            stage.shift.require_effect(stage.space, self._nominal)
-        return self._factors() if any(stage.schedule(0) for stage in self.stages["factors"]) else {}
+        for each in (*self._on_observation, *self._on_action, *self._on_reward, *self._on_bodies):
+            each.start(seeds, carry=self._single_env)
+        if self._host is None or not self._on_factors:
+            return {}
+        self._nominal = self._host.factors
+        for change in self._on_factors:
+            change.drawn = change.shift.draw(Streams(seeds, change.stream))
+            change.shift.require_effect(self._host.variation_space, self._nominal)
+        from_the_start = any(change.schedule(0) for change in self._on_factors)
+        return self._shifted_factors() if from_the_start else {}
 
     def unshifted(self) -> Factors:
         """The episodes' own values of the factors that dynamics shifts change."""
-        return {key: self._nominal[key] for key in self._factors()}
+        return {key: self._nominal[key] for key in self._shifted_factors()}
 
-    def _factors(self) -> Factors:
-        changes: Factors = {}
-        for stage in self.stages["factors"]:
-            changes |= stage.shift.shifted(stage.space, self._nominal | changes, stage.running, stage.schedule(self.t))
-        return changes
+    def _shifted_factors(self) -> Factors:
+        shifted: Factors = {}
+        for change in self._on_factors:
+            assert self._host is not None
+            space = self._host.variation_space
+            shifted |= change.shift.shifted(space, self._nominal | shifted, change.drawn, change.schedule(self.t))
+        return shifted
 
     def act(self, actions: np.ndarray) -> np.ndarray:
         """Prepare the host for a step; returns the actions to execute."""
         if self._host is not None:
-            if self._scheduled:
-                self._host.set_factors(self._factors())
-            forces: Arrays = {}
-            for stage in self.stages["push"]:
-                forces[stage.key] = stage.running(forces.get(stage.key, 0.0), stage.schedule(self.t))
-            for body, force in forces.items():
-                self._host.push(body, force)
-        for stage in self.stages["action"]:
-            shifted = stage.running(actions.astype(float), strength := stage.schedule(self.t))
+            self._change_dynamics(self._host)
+        for each in self._on_action:
+            strength = each.schedule(self.t)
+            shifted = each.perturb(actions.astype(float), strength)
             if strength:
-                actions = (
-                    shifted.astype(actions.dtype) if "latency" in stage.shift.targets else self._restore_action(shifted)
-                )
+                actions = each.restore(shifted)
         self.t += 1
         return actions
+
+    def _change_dynamics(self, host: Host) -> None:
+        if self._factors_vary:
+            host.set_factors(self._shifted_factors())
+        forces: Arrays = {}
+        for each in self._on_bodies:
+            forces[each.key] = each.perturb(forces.get(each.key, np.zeros(3)), each.schedule(self.t))
+        for body, force in forces.items():
+            host.push(body, force)
 
     def observe(self, observation: Arrays) -> Arrays:
         """The entries that are given, shifted. One may be left out of a step only if no shift `remembers` it."""
         shown = dict(observation)
-        for stage in self.stages["observation"]:
-            if stage.key not in shown:
+        for each in self._on_observation:
+            if each.key not in shown:
                 continue
-            stage.rng.seek(self.t)
-            value, strength = shown[stage.key], stage.schedule(self.t)
-            if value.dtype.kind != "f":
-                value = value.astype(np.float32 if value.itemsize == 1 else float)
-            shifted = stage.running(value, strength)  # also at strength 0, for its history
+            each.rng.seek(self.t)
+            value = as_floats(shown[each.key])
+            strength = each.schedule(self.t)
+            shifted = each.perturb(value, strength)  # also at strength 0, for its history
             if shifted.shape != value.shape:
                 raise ValueError(
-                    f"The {stage.shift.mode} shift turned {stage.key} from {value.shape} into {shifted.shape}."
+                    f"The {each.shift.mode} shift turned {each.key} from {value.shape} into {shifted.shape}."
                 )
             if strength:
-                shown[stage.key] = self._restore[stage.key](shifted)
+                shown[each.key] = each.restore(shifted)
         return shown
 
     def reward(self, reward: np.ndarray, done: np.ndarray) -> np.ndarray:
-        for stage in self.stages["reward"]:
-            reward = stage.running(reward, stage.schedule(self.t))
-            if isinstance(stage.running, Ledger):
-                reward = reward + done * sum(stage.running.owed)
+        for each in self._on_reward:
+            reward = each.perturb(reward, each.schedule(self.t))
+            if isinstance(each.perturb, Ledger):
+                reward = reward + np.where(done, each.perturb.balance(), 0.0)
         return reward
 
-    def widen(self, observed: Mapping[str, Any]) -> dict[str, Any]:
+    def widen(self, observed: Spaces) -> dict[str, Any]:
         """The spaces that hold the shifted observations."""
         widened = dict(observed)
         for key in self.keys:
-            if isinstance(space := observed[key], gym.spaces.Box):
-                widened[key] = gym.spaces.Box(*bounds_of(space), space.shape, space.dtype)
+            space = observed[key]
+            if isinstance(space, gym.spaces.Box):
+                low, high = bounds_of(space)
+                widened[key] = gym.spaces.Box(low, high, space.shape, space.dtype.type)
         return widened
-
-
-def _select(shift: Shift, keys: list[str] | None, observed: Mapping[str, Any], with_pixels: bool) -> list[str]:
-    """The observation entries that a shift changes. A goal is one of them only if named."""
-    numeric = [key for key, space in observed.items() if space.shape is not None]
-
-    def under(group: str) -> list[str]:
-        members = [key for key in numeric if key.startswith(group) and "goal" not in key[len(group) :].casefold()]
-        return [key for key in members if is_image(observed[key])] if shift.images_only else members
-
-    if keys is None:
-        chosen = [key for key in under("") if key.split(".")[0] in ("observation", "pixels")[: 1 + with_pixels]]
-        chosen = chosen if "observation" in {key.split(".")[0] for key in chosen} else under("")
-        chosen = [key for key in chosen if _fits(shift, observed[key])] or chosen
-        if isinstance(shift, Adversarial) and "pixels" in chosen:
-            chosen = ["pixels"]
-    else:
-        groups = {key.rsplit(".", up)[0] for key in numeric for up in range(key.count(".") + 1)}
-        named = [checks.choose("observation entry in keys", key, sorted(groups)) for key in keys]
-        chosen = list(
-            dict.fromkeys(key for name in named for key in ([name] if name in numeric else under(f"{name}.")))
-        )
-
-    shapes = ", ".join(f"{key} {observed[key].shape}" for key in numeric)
-    if shift.images_only and not (chosen and all(is_image(observed[key]) for key in chosen)):
-        raise ValueError(
-            f"The {shift.mode} shift needs images of (height, width, 1 or 3). The observation has: {shapes}."
-        )
-    if not chosen or (isinstance(shift, Adversarial) and len(chosen) > 1):
-        raise ValueError(f"Say with `keys` which entry the {shift.mode} shift changes: {shapes}.")
-    return chosen
-
-
-def _fits(shift: Shift, space: Any) -> bool:
-    try:
-        shift.check(space)
-    except ValueError:
-        return False
-    return True
-
-
-def _restorer(space: Any, strict: bool = False) -> Callable[[np.ndarray], np.ndarray]:
-    """From floats back to values of a space."""
-    (low, high), dtype = bounds_of(space, strict), space.dtype
-    if dtype == np.uint8 and np.all(low == 0) and np.all(high == 255):
-        return lambda values: _to_bytes(np.ravel(values)).reshape(values.shape)
-    if dtype.kind != "f":
-        return lambda values: np.rint(values).clip(low, high).astype(dtype)
-    if np.isinf(low).all() and np.isinf(high).all():
-        return lambda values: values.astype(dtype, copy=False)
-    return lambda values: values.clip(low, high).astype(dtype, copy=False)
-
-
-@kernel
-def _to_bytes(values: np.ndarray) -> np.ndarray:
-    result = np.empty(len(values), np.uint8)
-    for i in range(len(values)):
-        result[i] = np.int32(np.rint(min(max(values[i], np.float32(0)), np.float32(255))))
-    return result

@@ -1,7 +1,7 @@
 """Signals that drop out, stick, lose precision or arrive late."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import MISSING, dataclass
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,8 +15,11 @@ MAX_DELAY = 1000
 class Dropout(Shift):
     """Each element, or each pixel of an image, reads `fill` with probability `rate`."""
 
-    mode, remembers = "dropout", False
-    rate: float = within(0.1, 0, 1, neutral=0.0)
+    mode = "dropout"
+    remembers = False
+    modifiers = ("fill",)
+
+    rate: float = within(0.1, low=0, high=1, neutral=0.0)
     fill: float = 0.0
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
@@ -35,14 +38,16 @@ class Freeze(Shift):
     """With probability `rate`, a step shows what the last one showed."""
 
     mode = "freeze"
-    rate: float = within(0.2, 0, 1, neutral=0.0)
+
+    rate: float = within(0.2, low=0, high=1, neutral=0.0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         shown = None
 
         def freeze(value: np.ndarray, strength: float) -> np.ndarray:
             nonlocal shown
-            stuck, result = rng.uniform() < strength * self.rate, value.copy()
+            stuck = rng.uniform() < strength * self.rate
+            result = value.copy()
             if shown is not None:
                 result[stuck] = shown[stuck]
             shown = result.copy()
@@ -55,8 +60,11 @@ class Freeze(Shift):
 class Quantize(Shift):
     """Values are rounded to multiples of `step`."""
 
-    mode, remembers = "quantize", False
-    step: float = within(0.1, 0, neutral=0.0)
+    mode = "quantize"
+    remembers = False
+    raw_parameters = ("step",)
+
+    step: float = within(0.1, low=0, neutral=0.0)
 
     def reach(self) -> float:
         return self.step / 2
@@ -76,7 +84,9 @@ class _History:
         self.values: list[np.ndarray] = []
 
     def delayed(self, value: np.ndarray, steps: np.ndarray, keep: int) -> np.ndarray:
-        self.values = [*self.values[max(len(self.values) - keep, 0) :], value.copy()]
+        """Add `value`, and give each episode's from `steps` steps ago. At most `keep` earlier ones stay."""
+        forgotten = max(len(self.values) - keep, 0)
+        self.values = [*self.values[forgotten:], value.copy()]
         steps = steps.clip(0, len(self.values) - 1)
         result = np.empty_like(value)
         for back in np.unique(steps):
@@ -84,7 +94,8 @@ class _History:
         return result
 
 
-def _scaled(steps: Any, strength: float) -> np.ndarray:
+def _scaled(steps: int | np.ndarray, strength: float) -> np.ndarray:
+    """`strength` times the steps, to the nearest whole one."""
     return np.floor(strength * np.asarray(steps) + 0.5).astype(int)
 
 
@@ -93,7 +104,8 @@ class Delay(Shift):
     """The observation is `steps` steps old."""
 
     mode = "delay"
-    steps: int = within(1, 0, MAX_DELAY, neutral=0.0)
+
+    steps: int = within(1, low=0, high=MAX_DELAY, neutral=0.0)
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
         history = _History()
@@ -101,7 +113,7 @@ class Delay(Shift):
         def delay(value: np.ndarray, strength: float) -> np.ndarray:
             steps = _scaled(np.full(len(value), self.steps), strength)
             # One spare entry lets a delay that a schedule stretches grow by a step at every step.
-            return history.delayed(value, steps, max(self.steps, steps[0] + 1))
+            return history.delayed(value, steps, keep=max(self.steps, steps[0] + 1))
 
         return delay
 
@@ -110,31 +122,34 @@ class Delay(Shift):
 class FixedLatency(Delay):
     """Actions run `steps` steps late; the first fills the queue."""
 
-    mode, targets = "fixed", ("latency",)
-    steps: int = within(None, 0, MAX_DELAY, neutral=0.0)
+    mode = "fixed"
+    targets = ("latency",)
+
+    steps: int = within(MISSING, low=0, high=MAX_DELAY, neutral=0.0)
 
 
 @dataclass(frozen=True)
 class BufferLatency(Shift):
     """Actions run `low` to `high` steps late, drawn per `episode` or per `step`. They never run out of order."""
 
-    mode, targets = "buffer", ("latency",)
-    low: int = within(0, 0, MAX_DELAY)
-    high: int = within(1, 0, MAX_DELAY, neutral=0.0)
-    resample: str = "episode"
+    mode = "buffer"
+    targets = ("latency",)
+    modifiers = ("resample",)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.choose("resample", ("episode", "step"))
+    low: int = within(0, low=0, high=MAX_DELAY)
+    high: int = within(1, low=0, high=MAX_DELAY, neutral=0.0)
+    resample: Literal["episode", "step"] = "episode"
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
-        history, drawn, last = _History(), rng.integers(self.low, self.high), np.full(len(rng), -1)
+        history = _History()
+        drawn = rng.integers(self.low, self.high)
+        last = np.full(len(rng), -1)
 
         def delay(value: np.ndarray, strength: float) -> np.ndarray:
             nonlocal last
             steps = drawn if self.resample == "episode" else rng.integers(self.low, self.high)
             last = np.minimum(_scaled(steps, strength), last + 1).clip(0)
-            return history.delayed(value, last, max(self.high, last.max() + 1))
+            return history.delayed(value, last, keep=max(self.high, last.max() + 1))
 
         return delay
 
@@ -143,28 +158,35 @@ class BufferLatency(Shift):
 class RewardDelay(Shift):
     """Rewards are paid every `steps` steps (`interval`) or each `steps` late (`shift`); the last step pays the rest."""
 
-    mode, targets = "delay", ("reward", "latency")
-    steps: int = within(1, 1, MAX_DELAY, neutral=0.0)
-    release: str = "interval"
+    mode = "delay"
+    targets = ("reward", "latency")
+    modifiers = ("release",)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.choose("release", ("interval", "shift"))
+    steps: int = within(1, low=1, high=MAX_DELAY, neutral=0.0)
+    release: Literal["interval", "shift"] = "interval"
 
     def start(self, space: Any, rng: Streams) -> Perturbation:
-        return Ledger(self.steps, self.release == "interval")
+        return Ledger(self.steps, at_intervals=self.release == "interval")
 
 
 class Ledger:
     """Rewards that are still owed."""
 
     def __init__(self, steps: int, at_intervals: bool) -> None:
-        self.steps, self.at_intervals = steps, at_intervals
+        self.steps = steps
+        self.at_intervals = at_intervals
         self.owed: list[np.ndarray] = []
 
     def __call__(self, value: np.ndarray, strength: float) -> np.ndarray:
         self.owed.append(value.copy())
         steps = max(int(_scaled(self.steps, strength)), 0)
-        due = len(self.owed) * (len(self.owed) >= steps) if self.at_intervals else max(len(self.owed) - steps, 0)
-        paid, self.owed = self.owed[:due], self.owed[due:]
-        return sum(paid, np.zeros_like(value))
+        if self.at_intervals:
+            due = len(self.owed) if len(self.owed) >= steps else 0
+        else:
+            due = max(len(self.owed) - steps, 0)
+        paid = sum(self.owed[:due], np.zeros_like(value))
+        self.owed = self.owed[due:]
+        return paid
+
+    def balance(self) -> np.ndarray | int:
+        return sum(self.owed)

@@ -8,7 +8,7 @@ import pytest
 
 import stable_worldmodel as swm
 from stable_worldmodel._internal.streams import episode_seeds
-from stable_worldmodel.shifts import MODES, Shift, shift_episodes
+from stable_worldmodel.shifts import Shift, shift_episodes, shift_modes
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ PARAMS = {
     "freeze": {"rate": 0.6},
 }
 ENV, SEEDS, STEPS = "swm/TwoRoom-v1", episode_seeds(0, range(3)), 8
-pytestmark = pytest.mark.parametrize("mode", MODES["observation"])
+pytestmark = pytest.mark.parametrize("mode", shift_modes("observation"))
 
 
 def spec(mode, schedule=None, keys=("pixels",)):
