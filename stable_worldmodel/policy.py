@@ -1,16 +1,24 @@
 """Policies: from a batch of infos to a batch of actions."""
 
+import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.lazy import exports
+from stable_worldmodel._internal.registry import Registry
+from stable_worldmodel._internal.settings import Seed, between, typed
 from stable_worldmodel._internal.streams import Streams
 
 Info = Mapping[str, np.ndarray]
+
+TIMESCALES = (2.0, 6.0, 20.0)
+"""The steps over which the parts of smooth exploration noise forget their past."""
+
+_UNIFORM_GAIN = 0.85  # the tanh of this times a standard normal number is nearly uniform
 
 
 class BasePolicy:
@@ -59,8 +67,9 @@ class ScriptedPolicy(BasePolicy):
     reads_pixels = False
     portable = True
 
-    def __init__(self, seed: int | None = None) -> None:
-        self.seed = checks.whole("seed", seed or 0)
+    @typed
+    def __init__(self, seed: Seed | None = None) -> None:
+        self.seed = seed or 0
 
     def reset(self, seeds: np.ndarray) -> None:
         self.rng = Streams(seeds, f"policy/{self.seed}")
@@ -69,16 +78,17 @@ class ScriptedPolicy(BasePolicy):
 class NoisyPolicy(ScriptedPolicy):
     """A scripted policy for actions in -1..1, with Gaussian noise of std `action_noise` on each."""
 
-    def __init__(self, action_noise: float = 0.0, seed: int | None = None) -> None:
+    @typed
+    def __init__(self, action_noise: Annotated[float, between(0)] = 0.0, seed: Seed | None = None) -> None:
         super().__init__(seed)
-        self.action_noise = checks.number("action_noise", action_noise, low=0)
+        self.action_noise = action_noise
 
     def noisy(self, action: np.ndarray) -> np.ndarray:
         return (action + self.rng.normal(0.0, self.action_noise, action.shape[1:])).clip(-1, 1)
 
 
 class RandomPolicy(ScriptedPolicy):
-    """Uniform actions; standard normal ones where the action space has no bounds."""
+    """White noise: uniform actions, or standard normal ones where the action space has no bounds."""
 
     def get_action(self, info: Info) -> np.ndarray:
         space = self.env.single_action_space
@@ -93,6 +103,107 @@ class RandomPolicy(ScriptedPolicy):
         return self.rng.integers(space.start, space.start + count - 1, space.shape)
 
 
+class SmoothNoise:
+    """Noise of std 1 that is correlated in time at several scales. Each call gives the next step's.
+
+    It is a sum of Ornstein-Uhlenbeck processes, one for each of `timescales`, which are in steps.
+    """
+
+    def __init__(self, rng: Streams, shape: Sequence[int], timescales: Sequence[float] = TIMESCALES) -> None:
+        self._rng = rng
+        self._shape = (len(timescales), *shape)
+        self._memory = np.exp(-1 / np.array(timescales, float)).reshape(-1, *[1] * len(shape))
+        self._renewal = np.sqrt(1 - self._memory**2)
+        self._levels = rng.normal(shape=self._shape)
+
+    def __call__(self) -> np.ndarray:
+        self._levels = self._memory * self._levels + self._renewal * self._rng.normal(shape=self._shape)
+        return self._levels.sum(1) / math.sqrt(self._shape[0])
+
+
+class SmoothPolicy(ScriptedPolicy):
+    """Continuous actions that keep their direction for a while, and so travel further than white noise does."""
+
+    @typed
+    def __init__(
+        self, timescales: tuple[Annotated[float, between(0.01)], ...] = TIMESCALES, seed: Seed | None = None
+    ) -> None:
+        super().__init__(seed)
+        if not timescales:
+            raise ValueError("timescales takes at least one number of steps.")
+        self.timescales = timescales
+
+    def set_env(self, env: Any) -> None:
+        space = env.single_action_space
+        if not _is_continuous(space):
+            raise ValueError(f"Smooth exploration needs continuous actions, and these are {space}. Use `random`.")
+        self.env = env
+        self._bounded = space.bounded_below & space.bounded_above
+        low = np.where(self._bounded, space.low, 0).astype(float)
+        high = np.where(self._bounded, space.high, 0).astype(float)
+        self._middle = (low + high) / 2
+        self._reach = (high - low) / 2
+
+    def reset(self, seeds: np.ndarray) -> None:
+        super().reset(seeds)
+        self._noise = SmoothNoise(self.rng, self.env.single_action_space.shape, self.timescales)
+
+    def get_action(self, info: Info) -> np.ndarray:
+        space = self.env.single_action_space
+        noise = self._noise()
+        spread_evenly = self._middle + self._reach * np.tanh(_UNIFORM_GAIN * noise)
+        if self._bounded.all():
+            return spread_evenly
+        return np.where(self._bounded, spread_evenly, noise.clip(space.low, space.high))
+
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "timescales": list(self.timescales)}
+
+
+class DoNothingPolicy(ScriptedPolicy):
+    """Holds the action that leaves things as they were at the start."""
+
+    def reset(self, seeds: np.ndarray) -> None:
+        self._action = self.env.idle_action()
+
+    def get_action(self, info: Info) -> np.ndarray:
+        return self._action
+
+
+class ReplayPolicy(ScriptedPolicy):
+    """Plays (episodes, steps, ...) actions open loop, over again if they run out."""
+
+    def __init__(self, actions: np.ndarray) -> None:
+        super().__init__()
+        self._actions = actions
+
+    def get_action(self, info: Info) -> np.ndarray:
+        step = info["step_idx"].max()
+        return self._actions[:, step % self._actions.shape[1]]
+
+
+def exploration_policy(action_space: gym.Space) -> ScriptedPolicy:
+    """How to explore an env of which nothing else is known."""
+    return SmoothPolicy() if _is_continuous(action_space) else RandomPolicy()
+
+
+def _is_continuous(space: gym.Space) -> bool:
+    return isinstance(space, gym.spaces.Box) and space.dtype.kind == "f"
+
+
+POLICIES: Registry[type] = Registry("policy")
+"""The policies that every env has."""
+
+
+def register(name: str, policy: type | Callable[[Info], np.ndarray]) -> None:
+    """Give a policy class or function a name for `swm collect --policy`."""
+    POLICIES.add(name, policy)  # type: ignore[arg-type]
+
+
+register("random", RandomPolicy)
+register("smooth", SmoothPolicy)
+
+
 class _Adapter(BasePolicy):
     """A plain function, or an object with `get_action` that is no BasePolicy."""
 
@@ -104,8 +215,13 @@ class _Adapter(BasePolicy):
             self._inner.set_env(env)
 
     def reset(self, seeds: np.ndarray) -> None:
-        if reset := getattr(self._inner, "reset", None):
-            reset(*[seeds] * ("seeds" in checks.parameters(reset)))
+        reset = getattr(self._inner, "reset", None)
+        if reset is None:
+            return
+        if "seeds" in inspect.signature(reset).parameters:
+            reset(seeds=seeds)
+        else:
+            reset()
 
     def get_action(self, info: Info) -> np.ndarray:
         return getattr(self._inner, "get_action", self._inner)(info)

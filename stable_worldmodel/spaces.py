@@ -51,7 +51,9 @@ class Factor:
         kind: str = "physics",
         needs: Mapping[str, Any] | None = None,
         apply: Any = None,
+        categorical: bool = False,
     ) -> None:
+        self.categorical = categorical
         self.range = self._pair(low, high)
         self.limits = self._pair(*limits) if limits else self.range
         if (self.limits[0] > self.range[0]).any() or (self.limits[1] < self.range[1]).any():
@@ -128,9 +130,16 @@ class Box(Factor, gym.spaces.Box):
 class RGBBox(Box):
     """A colour. It trains on channel values 32 to 223; the rest of the cube is held out."""
 
-    def __init__(self, shape: Sequence[int] = (3,), init_value: Any = None, **declaration: Any) -> None:
+    def __init__(
+        self,
+        shape: Sequence[int] = (3,),
+        init_value: Any = None,
+        low: ArrayLike = 32,
+        high: ArrayLike = 223,
+        **declaration: Any,
+    ) -> None:
         declaration = {"limits": (0, 255), "kind": "appearance", **declaration}
-        super().__init__(32, 223, shape, init_value, np.uint8, **declaration)
+        super().__init__(low, high, shape, init_value, np.uint8, **declaration)
 
     def convert(self, value: Any, key: str = "value") -> Any:
         if value is None:

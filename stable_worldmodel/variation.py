@@ -122,8 +122,12 @@ class Variation:
         self.constraints += space.all_constraints()
 
     def pin(self, values: Factors) -> None:
-        """Pin further factors, to one value per episode. With all of them, the scene is taken as it is."""
-        self._given_whole = values.keys() >= self.space.leaves.keys()
+        """Pin further factors, to one value per episode. If they leave out only appearance, that is the scene."""
+        missing = [factor for key, factor in self.space.leaves.items() if key not in values]
+        restores = bool(values) and not any(
+            key in self.pinned or key in self.ranges for key in self.space.leaves.keys() - values.keys()
+        )
+        self.is_whole_scene = restores and all(factor.kind == "appearance" for factor in missing)
         self.pinned |= values
         drawn = self.ranges.keys() - self.pinned.keys()
         self.ranges = {key: self.ranges[key] for key in self.space.leaves if key in drawn}
@@ -169,8 +173,8 @@ class Variation:
         moves only if they make it invalid.
         """
         factors = self.space.defaults(len(seeds))
-        if self._given_whole:
-            return {key: self.pinned[key].astype(values.dtype) for key, values in factors.items()}
+        if self.is_whole_scene:
+            return {key: self.pinned.get(key, values).astype(values.dtype) for key, values in factors.items()}
         plain = {key: self.space.leaves[key].range for key in self.always}
         for key, bounds in plain.items():
             factors[key] = self._sample(key, bounds, seeds, 0)

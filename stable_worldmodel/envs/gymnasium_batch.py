@@ -1,18 +1,68 @@
-"""Any Gymnasium env as a batch: one copy per episode, each behind a MegaWrapper."""
+"""Any Gymnasium env as a batch: one copy per episode."""
 
+import copy
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel.envs import make_single, with_mujoco_factors
-from stable_worldmodel.envs.base import Arrays, BatchEnv, Options, Outcome
-from stable_worldmodel.episode import LABEL, factors_of
+from stable_worldmodel import spaces
+from stable_worldmodel.envs import global_random
+from stable_worldmodel.envs.batch import BatchEnv, Diverged, Options, Outcome
+from stable_worldmodel.envs.gymnasium_entries import SUCCESS_KEYS, ObservedEntry, flat_info, info_entries
+from stable_worldmodel.envs.gymnasium_factors import reset_with_seed, with_derived_factors
+from stable_worldmodel.envs.registry import make_gymnasium
+from stable_worldmodel.envs.views import MAIN_VIEW, View
+from stable_worldmodel.episode import Arrays
 from stable_worldmodel.variation import Factors, take, with_pins
-from stable_worldmodel.wrapper.default import MegaWrapper, bodies_of, change_factors, flatten, frame_of
+from stable_worldmodel.wrapper.default import bodies_of, change_factors, flatten, frame_of
 
-_SUCCESS = ("success", "is_success")
-_PROBE_STEPS = 300
+_TRIAL_STEPS = 300
+
+
+class _Copy:
+    """One copy of the env, and what it reported last. Use it only within `global_random.borrowed`."""
+
+    def __init__(self, env_id: str, arguments: Mapping[str, Any], with_torch: bool) -> None:
+        self.generators = global_random.EpisodeGenerators()
+        self.generators.start(0, with_torch)  # all copies are built alike
+        self.env = with_derived_factors(make_gymnasium(env_id, **arguments))
+        declares_factors = self.env.has_wrapper_attr("variation_space")
+        self.variation_space = self.env.get_wrapper_attr("variation_space") if declares_factors else spaces.Dict()
+        self.observation: dict[str, Any] = {}
+        self.info: dict[str, Any] = {}
+
+    def reset(self, seed: int, options: dict[str, Any] | None, with_torch: bool) -> None:
+        self.generators.start(seed, with_torch)
+        if self.variation_space.leaves:
+            spaces.reset_variation_space(self.variation_space, seed, options)
+        observation, info = reset_with_seed(self.env, seed, options)
+        self.observation = flatten(observation)
+        self.info = flat_info(info)
+        self._began_with_nan = _has_nan(self.observation)
+
+    def step(self, action: np.ndarray, with_torch: bool) -> tuple[float, bool, bool]:
+        """Returns the reward, and whether the episode has terminated and is truncated."""
+        self.generators.resume(with_torch)
+        observation, reward, terminated, truncated, info = self.env.step(action.copy())
+        observation = flatten(observation)
+        reward = float(np.asarray(reward).item())
+        if not self._began_with_nan and _has_nan(observation):
+            raise Diverged("it observed NaN")
+        self.observation = observation
+        self.info = flat_info(info)
+        return reward, bool(terminated), bool(truncated)
+
+    @property
+    def succeeded(self) -> bool:
+        return any(self.info.get(key, False) for key in SUCCESS_KEYS)
+
+
+def _has_nan(observation: Mapping[str, Any]) -> bool:
+    floats = (value for value in observation.values() if isinstance(value, np.ndarray) and value.dtype.kind == "f")
+    return any(np.isnan(value).any() for value in floats)
 
 
 class GymnasiumBatch(BatchEnv):
@@ -20,104 +70,178 @@ class GymnasiumBatch(BatchEnv):
 
     option_names = ("env_options",)
     batch_size = 8
+    steps_in_python = True
 
-    def __init__(self, env_id: str, **arguments: Any) -> None:
-        self._env_id, self._arguments = env_id, {"max_episode_steps": -1, **arguments}
-        self.envs = [self._make()]
+    def __init__(self, env_id: str, arguments: Mapping[str, Any]) -> None:
+        self._env_id = env_id
+        self._arguments = {"max_episode_steps": -1, **arguments}
+        self._uses_torch = False
+        self._copies: list[_Copy] = []
+        self._warned_of: set[str] = set()
+        self._add_copies(1)
         if "render_mode" not in arguments and "rgb_array" in self.envs[0].metadata.get("render_modes", ()):
             self._arguments["render_mode"] = "rgb_array"
-            self.envs.pop().close()
-            self.envs.append(self._make())
+            self._copies.pop().env.close()
+            self._add_copies(1)
+
         first = self.envs[0]
-        self.single_action_space, self.single_observation_space = first.action_space, first.observation_space
         if first.action_space.shape is None:
             raise ValueError(f"{env_id} has actions in {first.action_space}; a World takes arrays and integers.")
-        self.variation_space = first.get_wrapper_attr("variation_space")
+        self.single_action_space = first.action_space
+        self.variation_space = self._copies[0].variation_space
         self.bodies = bodies_of(first)
-        self._observed = flatten(first.observation_space)
+        self.fps = first.metadata.get("render_fps") or self.fps
+        self._prepared = False
+        self._name_observations(channels_last=True)
 
-        # An env may report success only once it has stepped, and an info's keys must not change.
-        first.action_space.seed(0)
-        at_reset, stepped = first.reset(seed=0)[1], first.step(first.action_space.sample())[-1]
-        self.has_success = any(name in stepped for name in _SUCCESS)
-        taken = {
-            *self._observed,
-            *_SUCCESS,
-            "action",
-            "reward",
-            "terminated",
-            "truncated",
-            "step_idx",
-            "seed",
-        }
-        self._extras = [
-            key
-            for key, value in at_reset.items()
-            if key in stepped and key not in taken and not key.startswith((LABEL, "_"))
-            if isinstance(value, np.ndarray | np.generic | int | float) and np.asarray(value).dtype.kind in "fiub"
-            if np.shape(value) == np.shape(stepped[key])
-        ]
-        self._dtypes = {
-            # A Python 0 is often followed by a fraction.
-            key: float
-            if type(stepped[key]) is int
-            else np.result_type(np.asarray(at_reset[key]), np.asarray(stepped[key]))
-            for key in self._extras
-        }
+    @property
+    def envs(self) -> list[gym.Env]:
+        return [each.env for each in self._copies]
 
-    def survey(self, max_steps: int) -> None:
-        """Some envs mention success only on their last step, so one episode is tried."""
-        first = self.envs[0]
-        first.reset(seed=0)
-        for _ in range(0 if self.has_success else min(max_steps, _PROBE_STEPS)):
-            *_, terminated, truncated, info = first.step(first.action_space.sample())
-            self.has_success = any(name in info for name in _SUCCESS)
-            if self.has_success or terminated or truncated:
+    def _add_copies(self, count: int) -> None:
+        with global_random.borrowed(self._uses_torch):
+            self._copies += [_Copy(self._env_id, self._arguments, self._uses_torch) for _ in range(count)]
+
+    def _name_observations(self, channels_last: bool) -> None:
+        own_space = self.envs[0].observation_space
+        leaves = flatten(own_space)
+        self._observed = [ObservedEntry.of(key, space, channels_last) for key, space in leaves.items()]
+        columns = {name: space for entry in self._observed for name, space in entry.spaces().items()}
+        self.single_observation_space = own_space if columns == leaves else gym.spaces.Dict(list(columns.items()))
+
+    def prepare(self, max_steps: int, channels_last: bool) -> None:
+        """Try one episode: an env may mention success or other entries only after some steps, or at its end."""
+        self._name_observations(channels_last)
+        torch_before = global_random.torch_state()
+        with global_random.borrowed(with_torch=torch_before is not None):
+            first_observation, infos = self._trial_episode(min(max_steps, _TRIAL_STEPS))
+            self._uses_torch = torch_before is not None and not torch_before.equal(global_random.torch_state())
+        with global_random.borrowed(self._uses_torch):
+            if self._uses_torch:
+                first_observation, _ = self._trial_episode(steps=0)
+            repeated_observation, _ = self._trial_episode(steps=0)
+        if repeated_observation != first_observation:
+            warnings.warn(
+                f"{self._env_id} starts differently under one seed, so its episodes cannot be repeated or paired. "
+                "Call super().reset(seed=seed) in its reset, and draw from self.np_random.",
+                stacklevel=2,
+            )
+
+        self.has_success = any(key in info for info in infos for key in SUCCESS_KEYS)
+        self._extras, unstorable = info_entries(infos, flatten(self.single_observation_space))
+        self._known_keys = {key for info in infos for key in info}
+        self._warn_of(unstorable, "they hold no numbers or text")
+        self._prepared = True
+
+    def _trial_episode(self, steps: int) -> tuple[dict[str, bytes | str], list[dict[str, Any]]]:
+        """The first observation, in a form that can be compared, and every info."""
+        first = self._copies[0]
+        actions = copy.deepcopy(self.single_action_space)
+        actions.seed(0)
+        first.reset(0, None, self._uses_torch)
+        observation = {
+            key: value.tobytes() if isinstance(value, np.ndarray) else repr(value)
+            for key, value in first.observation.items()
+        }
+        infos = [first.info]
+        for _ in range(steps):
+            try:
+                _, terminated, truncated = first.step(np.asarray(actions.sample())[()], self._uses_torch)
+            except Diverged:
                 break
+            infos.append(first.info)
+            if terminated or truncated:
+                break
+        return observation, infos
 
-    def _make(self) -> gym.Env:
-        return MegaWrapper(with_mujoco_factors(make_single(self._env_id, **self._arguments)))
+    def _warn_of(self, keys: list[str], reason: str) -> None:
+        new_keys = [key for key in keys if key not in self._warned_of]
+        if new_keys:
+            self._warned_of.update(new_keys)
+            warnings.warn(f"{self._env_id}: the info entries {new_keys} are left out, as {reason}.", stacklevel=2)
 
     def reset(self, seeds: np.ndarray, options: Options = None, pins: Factors | None = None) -> None:
-        self.envs += [self._make() for _ in range(len(seeds) - len(self.envs))]
+        if not self._prepared:
+            self.prepare(max_steps=1, channels_last=True)
+        self._add_copies(len(seeds) - len(self._copies))
+        self.seeds = seeds
+        self._running = self._copies[: len(seeds)]
         groups = [(rows, given, self.split_options(given)[1]) for rows, given in self.groups(len(seeds), options)]
-        self._infos = []
-        for rows, given, own in groups:
-            shared = {name: value for name, value in (given or {}).items() if name.casefold() != "env_options"}
-            for i in range(len(seeds))[rows]:
-                merged = with_pins({**(own.get("env_options") or {}), **shared}, take(pins or {}, i))
-                self._infos.append(self.envs[i].reset(seed=int(seeds[i]), options=merged or None)[1])
-        self.factors = factors_of({key: self._stack(key) for key in self._infos[0] if key.startswith(LABEL)})
-
-    def _stack(self, key: str, dtype: Any = None) -> np.ndarray:
-        return np.array([info[key] for info in self._infos], dtype)
+        with global_random.borrowed(self._uses_torch):
+            for rows, given, own in groups:
+                shared = {name: value for name, value in (given or {}).items() if name.casefold() != "env_options"}
+                for row in range(len(seeds))[rows]:
+                    merged = with_pins({**(own.get("env_options") or {}), **shared}, take(pins or {}, row))
+                    self._running[row].reset(int(seeds[row]), merged or None, self._uses_torch)
+        self.factors = {
+            key: np.array([each.variation_space.leaves[key].value for each in self._running], factor.dtype)
+            for key, factor in self.variation_space.leaves.items()
+        }
+        self._observation: Arrays = {}
+        self._stack_observation(diverged=None)
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
-        for i in np.flatnonzero(active):
-            self._infos[i] = self.envs[i].step(actions[i].copy())[-1]
-        success = [any(info.get(name, False) for name in _SUCCESS) for info in self._infos]
-        if any(success) and not self.has_success:
+        reward = np.zeros(len(active))
+        terminated = np.zeros(len(active), bool)
+        truncated = np.zeros(len(active), bool)
+        diverged = np.zeros(len(active), bool)
+        with global_random.borrowed(self._uses_torch):
+            for row in np.flatnonzero(active).tolist():
+                each = self._running[row]
+                try:
+                    reward[row], terminated[row], truncated[row] = each.step(actions[row], self._uses_torch)
+                except Diverged:
+                    diverged[row] = True
+                if not self._known_keys.issuperset(each.info):
+                    self._note_late_keys(each)
+        success = np.array([each.succeeded for each in self._running]) if self.has_success else None
+        outcome = Outcome(reward, terminated, success, truncated, diverged if diverged.any() else None)
+        self._stack_observation(outcome.diverged)
+        return outcome
+
+    def _note_late_keys(self, each: _Copy) -> None:
+        if each.succeeded and not self.has_success:
             raise ValueError(f"{self._env_id} reports success only at times; put `success` into every step's info.")
-        flags = np.array(success) if self.has_success else None
-        return Outcome(self._stack("reward"), self._stack("terminated"), flags, self._stack("truncated"))
+        late = [key for key in each.info if key not in self._known_keys and key not in SUCCESS_KEYS]
+        self._warn_of(late, "only some episodes have them; put them into every step's info")
+
+    def _stack_observation(self, diverged: np.ndarray | None) -> None:
+        observations = [each.observation for each in self._running]
+        earlier = self._observation
+        self._observation = {}
+        for entry in self._observed:
+            self._observation |= entry.stack(observations)
+        if diverged is not None:
+            for key, values in self._observation.items():
+                values[diverged] = earlier[key][diverged]  # the env may have written into its last arrays
+
+    def observation(self) -> Arrays:
+        return self._observation
+
+    def info(self) -> Arrays:
+        infos = [each.info for each in self._running]
+        return {entry.column: entry.stack(infos) for entry in self._extras}
+
+    def info_spaces(self) -> dict[str, gym.Space]:
+        floats = [entry for entry in self._extras if entry.dtype.kind == "f"]
+        return {entry.column: gym.spaces.Box(-np.inf, np.inf, entry.shape, entry.dtype.type) for entry in floats}
+
+    def frames(self, shape: tuple[int, int], view: View = MAIN_VIEW) -> np.ndarray:
+        frames = []
+        with global_random.borrowed(self._uses_torch):
+            for each in self._running:
+                each.generators.lend(self._uses_torch)
+                frames.append(frame_of(each.env, shape))
+        return np.array(frames)
 
     def set_factors(self, changes: Factors) -> None:
         super().set_factors(changes)
-        for row, env in enumerate(self.envs[: len(self._infos)]):
-            change_factors(env, take(changes, [row]))
+        for row, each in enumerate(self._running):
+            change_factors(each.env, take(changes, [row]))
 
     def push(self, body: str, force: np.ndarray) -> None:
-        for env, each in zip(self.envs, force, strict=False):
-            env.get_wrapper_attr("push")(body, each[None])
-
-    def observation(self) -> Arrays:
-        return {key: self._stack(key, space.dtype) for key, space in self._observed.items() if space.shape is not None}
-
-    def info(self) -> Arrays:
-        return {key: self._stack(key, dtype) for key, dtype in self._dtypes.items()}
-
-    def frames(self, shape: tuple[int, int]) -> np.ndarray:
-        return np.array([frame_of(env, shape) for env in self.envs[: len(self._infos)]])
+        for each, own_force in zip(self._running, force, strict=True):
+            each.env.get_wrapper_attr("push")(body, own_force[None])
 
     def close(self) -> None:
         for env in self.envs:

@@ -7,7 +7,8 @@ import numpy as np
 
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.streams import SeedCounter
-from stable_worldmodel.envs import make_batch
+from stable_worldmodel.envs.making import make_batch
+from stable_worldmodel.envs.registry import is_scene_file, make_gymnasium
 from stable_worldmodel.variation import Factors
 from stable_worldmodel.wrapper.default import as_actions, labels, nest
 
@@ -21,18 +22,22 @@ class SingleEnv(gym.Env):
         self.batch = make_batch(env_id, **arguments)
         self.action_space = self.batch.single_action_space
         self.observation_space = self.batch.single_observation_space
-        self.variation_space, self.bodies = self.batch.variation_space, self.batch.bodies
+        self.variation_space = self.batch.variation_space
+        self.bodies = self.batch.bodies
         self.metadata = {**self.metadata, "render_fps": self.batch.fps}
-        self.render_mode, self._shape = render_mode, checks.image_shape(resolution)
+        self.render_mode = render_mode
+        self._shape = checks.image_shape(resolution)
         self._seeds = SeedCounter()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
         self.batch.reset(self._seeds.take(1, seed), options)
-        return self._report(np.zeros(1, bool) if self.batch.has_success else None)
+        return self._report(np.zeros(1, bool) if self.batch.reports_success else None)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         outcome = self.batch.step(as_actions(action, self.action_space, 1), np.ones(1, bool))
+        if outcome.diverged is not None:
+            raise self.batch.divergence(0)
         observation, info = self._report(outcome.success)
         truncated = outcome.truncated is not None and bool(outcome.truncated[0])
         return observation, float(outcome.reward[0]), bool(outcome.terminated[0]), truncated, info
@@ -58,3 +63,10 @@ class SingleEnv(gym.Env):
 
     def close(self) -> None:
         self.batch.close()
+
+
+def make_single(env_id: str, /, **arguments: Any) -> gym.Env:
+    """`gym.make`, which also takes the path of a scene file."""
+    if is_scene_file(env_id):
+        return SingleEnv(env_id, **arguments)
+    return make_gymnasium(env_id, **arguments)

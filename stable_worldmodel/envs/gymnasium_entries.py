@@ -1,0 +1,144 @@
+"""How what a Gymnasium env reports becomes columns: every entry keeps one name, shape and dtype."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from stable_worldmodel._internal.records import plain
+from stable_worldmodel.episode import ACTIONS, CLEAN, LABEL, Arrays, ImageLayout, frame_names, image_layout
+
+SUCCESS_KEYS = ("success", "is_success")
+
+_RESERVED = {*ACTIONS, "reward", "terminated", "truncated", "success", "step_idx", "seed", "ep_len", "ep_offset"}
+
+
+def _is_reserved(key: str) -> bool:
+    return key in _RESERVED or key.startswith((LABEL, CLEAN))
+
+
+def _texts(values: Iterable[Any]) -> np.ndarray:
+    return np.array([value if isinstance(value, str) else json.dumps(plain(value)) for value in values], object)
+
+
+@dataclass(frozen=True)
+class ObservedEntry:
+    """One leaf of the observation space.
+
+    Attributes:
+        key: its dotted name in the env's observation.
+        column: its name in a World, which differs where the World has an entry of that name itself.
+        layout: how it holds images, if they are to be brought into the usual layout.
+    """
+
+    key: str
+    column: str
+    space: gym.Space
+    layout: ImageLayout | None
+
+    @classmethod
+    def of(cls, key: str, space: gym.Space, channels_last: bool) -> "ObservedEntry":
+        column = f"observation.{key}" if _is_reserved(key) else key
+        layout = None
+        if channels_last and isinstance(space, gym.spaces.Box):
+            is_unit_range = bool(np.all(space.low == 0) and np.all(space.high == 1))
+            has_full_range = space.dtype == np.uint8 and bool(np.all(space.high == 255))
+            if has_full_range or (space.dtype.kind == "f" and is_unit_range):
+                layout = image_layout(space.shape, space.dtype)
+        return cls(key, column.replace("/", "_"), space, None if layout is None or layout.is_usual else layout)
+
+    def spaces(self) -> dict[str, gym.Space]:
+        if self.layout is None:
+            return {self.column: self.space}
+        frame = gym.spaces.Box(0, 255, self.layout.frame_shape, np.uint8)
+        return dict.fromkeys(frame_names(self.column, self.layout.count), frame)
+
+    def stack(self, observations: Sequence[Mapping[str, Any]]) -> Arrays:
+        values = [observation[self.key] for observation in observations]
+        if self.space.shape is None:  # text, or a sequence or graph, which is kept as JSON
+            return {self.column: _texts(values)}
+        rows = np.array(values, self.space.dtype)
+        if self.layout is None:
+            return {self.column: rows}
+        return dict(zip(frame_names(self.column, self.layout.count), self.layout.frames(rows), strict=True))
+
+
+@dataclass(frozen=True)
+class InfoEntry:
+    """One entry of the env's info. Where a step lacks it, a row holds NaN, false or empty text."""
+
+    key: str
+    column: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def stack(self, infos: Sequence[Mapping[str, Any]]) -> np.ndarray:
+        if self.dtype.kind == "O":
+            return _texts(info.get(self.key, "") for info in infos)
+        try:
+            return np.array([info[self.key] for info in infos], self.dtype).reshape(len(infos), *self.shape)
+        except (KeyError, ValueError, TypeError):
+            rows = np.full((len(infos), *self.shape), np.nan if self.dtype.kind == "f" else 0, self.dtype)
+        for row, info in enumerate(infos):
+            if info.get(self.key) is not None:
+                try:
+                    rows[row] = np.reshape(info[self.key], self.shape)
+                except (ValueError, TypeError):
+                    raise ValueError(
+                        f"The env's info[{self.key!r}] was {self.dtype} of shape {self.shape}, and is now "
+                        f"{info[self.key]!r:.80}. Keep its shape, or start its name with _ to leave it out."
+                    ) from None
+        return rows
+
+
+def flat_info(info: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested entries under dotted keys. Those whose names start with `_` are private."""
+    flat = {}
+    for name, value in info.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, dict):
+            flat |= flat_info(value, f"{key}.") if not key.startswith("_") else {}
+        elif not key.startswith("_"):
+            flat[key] = value
+    return flat
+
+
+def info_entries(infos: Sequence[Mapping[str, Any]], observed: Iterable[str]) -> tuple[list[InfoEntry], list[str]]:
+    """The entries that a trial episode's infos hold, and the keys of those that no column can hold."""
+    observed = set(observed)
+    entries = []
+    unstorable = []
+    for key in dict.fromkeys(key for info in infos for key in info):
+        if key in SUCCESS_KEYS or key.startswith(LABEL):
+            continue
+        values = [info[key] for info in infos if info.get(key) is not None]
+        form = _form_of(values, always_there=len(values) == len(infos))
+        if form is None:
+            unstorable.append(key)
+        else:
+            column = f"info.{key}" if _is_reserved(key) or key in observed else key
+            entries.append(InfoEntry(key, column.replace("/", "_"), *form))
+    return entries, unstorable
+
+
+def _form_of(values: Sequence[Any], always_there: bool) -> tuple[tuple[int, ...], np.dtype] | None:
+    if not values:
+        return None
+    if all(isinstance(value, str) for value in values):
+        return (), np.dtype(object)
+    try:
+        arrays = [np.asarray(value) for value in values]
+    except (ValueError, TypeError, RuntimeError):
+        arrays = []
+    is_regular = len({array.shape for array in arrays}) == 1 and arrays[0].size > 0
+    if not is_regular or any(array.dtype.kind not in "fiub" for array in arrays):
+        return ((), np.dtype(object)) if all(isinstance(value, list | tuple | np.ndarray) for value in values) else None
+    dtype = np.result_type(*{array.dtype for array in arrays})
+    # A Python 0 is often followed by a fraction, and only a float can be missing.
+    may_be_fraction = any(type(value) is int for value in values)
+    if may_be_fraction or (dtype.kind in "iu" and dtype != np.uint8 and not always_there):
+        dtype = np.dtype(float)
+    return arrays[0].shape, dtype
