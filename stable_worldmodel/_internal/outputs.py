@@ -100,6 +100,10 @@ def _is_empty(path: Path) -> bool:
     return path.stat().st_size == 0
 
 
+def _is_inside(name: Path) -> bool:
+    return not name.is_absolute() and ".." not in name.parts
+
+
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -136,7 +140,7 @@ class OutputFolder:
 
     def check(self, names: Sequence[str] | None = None) -> None:
         """Raise if one of the names is taken by a file that we cannot tell we wrote."""
-        written = self._manifest()
+        written = self.written()
         for name in self.names if names is None else names:
             path = self.path / name
             if not os.path.lexists(path):
@@ -165,7 +169,7 @@ class OutputFolder:
             new = [name for name in new if name not in self.names] + [name for name in self.names if name in new]
             outdated = [name for name in self.names if remove_others and name not in new]
             self.check([*new, *outdated])  # the job may have been long
-            manifest = self._manifest() | {name: _digest(drafts / name) for name in new}
+            manifest = self.written() | {name: _digest(drafts / name) for name in new}
             write_json(drafts / MANIFEST, manifest)
             new.insert(0, MANIFEST)
             with replacing_together([self.path / name for name in new]) as targets:
@@ -177,11 +181,13 @@ class OutputFolder:
         finally:
             shutil.rmtree(drafts, ignore_errors=True)
 
-    def _manifest(self) -> dict[str, str]:
+    def written(self) -> dict[str, str]:
+        """The hash of each file that we have written into the folder."""
         path = self.path / MANIFEST
         if not path.exists():
             return {}
         try:
-            return dict(json.loads(path.read_bytes()))
+            hashes = dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError):
             raise _foreign(path) from None
+        return {name: digest for name, digest in hashes.items() if _is_inside(Path(name))}

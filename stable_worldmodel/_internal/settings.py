@@ -50,6 +50,9 @@ OptionalName = Annotated[str | None, NoMeansNone]
 Count = Annotated[int, between(1)]
 Seed = Annotated[int, between(0)]
 Share = Annotated[float, between(0, 1)]
+Side = Annotated[int, between(1, 4096)]
+ImageShape = Side | tuple[Side, Side]
+"""One side for both, or (height, width)."""
 
 
 def convert(name: str, value: Any, annotation: Any) -> Any:

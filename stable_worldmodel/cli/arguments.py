@@ -85,7 +85,8 @@ class _Option:
     def read(self, words: Sequence[str]) -> Any:
         """Values are YAML, but names and paths stay as typed. A list may be several words, or have commas."""
         members = _members(self.annotation)
-        if all(map(_is_text, members)):
+        is_name_or_object = str in members and Any in members
+        if is_name_or_object or all(map(_is_text, members)):
             return words[0]
         items = [item for member in filter(_is_list, members) for each in get_args(member) for item in _members(each)]
         if Path in items:
