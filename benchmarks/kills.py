@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stable_worldmodel.data.store import Store, exists
+from stable_worldmodel.data.hdf5.store import Store, exists
 
 COLLECT = """
 import sys, stable_worldmodel as swm

@@ -1,27 +1,53 @@
 """New datasets made of stored episodes, whose frames are copied as they are compressed."""
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.progress import progress_bar
-from stable_worldmodel._internal.records import plain, require_same
-from stable_worldmodel.data import provenance
-from stable_worldmodel.data.chunks import Packed
-from stable_worldmodel.data.journal import Journal, whole_file
-from stable_worldmodel.data.store import Header, Store, indices
-from stable_worldmodel.data.writing import EPISODE_NUMBERS, schema
-from stable_worldmodel.episode import LABEL
-from stable_worldmodel.spaces import Factor, RGBBox
-from stable_worldmodel.variation import dotted
+from stable_worldmodel._internal.records import require_same
+from stable_worldmodel._internal.settings import Seed, Share, typed
+from stable_worldmodel.data.conditions import conditions_on, meets, narrowed
+from stable_worldmodel.data.hdf5.chunks import Packed
+from stable_worldmodel.data.hdf5.columns import content_bytes
+from stable_worldmodel.data.hdf5.journal import Journal, whole_file, whole_files
+from stable_worldmodel.data.hdf5.store import Store
+from stable_worldmodel.data.hdf5.writing import EPISODE_NUMBERS, schema
+from stable_worldmodel.data.identity import EPISODE_ID, split_episodes, twin_groups
+from stable_worldmodel.data.provenance import Header, joined
+from stable_worldmodel.data.reader import EpisodeReader
+from stable_worldmodel.data.rows import indices
+from stable_worldmodel.episode import LABEL, Episodes
+
+_USUAL_FRACTION = 0.1
 
 
+@dataclass(frozen=True)
+class _Source:
+    """Some episodes of a dataset.
+
+    Attributes:
+        fills: the one value of each column that it lacks and the new file has.
+    """
+
+    store: Store
+    episodes: np.ndarray
+    fills: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def batches(self) -> Iterator[Episodes]:
+        for group in self.store.groups(self.episodes, self.store.columns):
+            batch = self.store.episodes(group, self.store.columns)
+            rows = batch.lengths.sum()
+            filled = {name: np.repeat(value[None], rows, axis=0) for name, value in self.fills.items()}
+            yield Episodes(batch.lengths, {**batch.columns, **filled})
+
+
+@typed
 def select_episodes(
     source: str | Path,
     out: str | Path,
@@ -42,23 +68,21 @@ def select_episodes(
     """
     if not values and not ranges and episodes is None:
         raise ValueError("Say which episodes to select, with values, ranges or episodes.")
-    with whole_file(out, overwrite) as journal, Store(source) as store:
-        bounds = [*_bounds(store, values, single=True), *_bounds(store, ranges)]
-        chosen = _within(store, bounds) & (episodes is None or _listed(store, episodes))
-        record = _narrowed(store, chosen, bounds)
-        how = {
-            "values": values,
-            "ranges": ranges,
-            "kept": chosen.sum(),
-            "run_seeds": _thinned(store, chosen),
-        }
-        header = provenance.noted(store.header, record, "select", **how)
-        _copy(journal, header, [(store, np.flatnonzero(chosen))])
+    with whole_file(out, overwrite, [source]) as journal, Store(source) as store:
+        conditions = conditions_on(store, values, ranges)
+        chosen = meets(store, conditions)
+        if episodes is not None:
+            chosen &= _listed(store, episodes)
+        header = narrowed(store, chosen, conditions).after(
+            "select", values=values, ranges=ranges, kept=chosen.sum(), run_seeds=_thinned_runs(store, chosen)
+        )
+        _copy(journal, header, [_Source(store, np.flatnonzero(chosen))])
     return journal.path
 
 
+@typed
 def delete_episodes(source: str | Path, out: str | Path, episodes: list[int], overwrite: bool = False) -> Path:
-    """Copy a dataset without some of its episodes.
+    """Copy a dataset without some of its episodes. Collecting into the copy does not bring them back.
 
     Args:
         source: the dataset.
@@ -66,23 +90,25 @@ def delete_episodes(source: str | Path, out: str | Path, episodes: list[int], ov
         episodes: the numbers of the episodes to leave out.
         overwrite: replace `out`.
     """
-    with whole_file(out, overwrite) as journal, Store(source) as store:
-        kept = ~_listed(store, episodes)
-        header = provenance.noted(store.header, _narrowed(store, kept, []), "delete", episodes=episodes)
-        _copy(journal, header, [(store, np.flatnonzero(kept))])
+    with whole_file(out, overwrite, [source]) as journal, Store(source) as store:
+        deleted = _listed(store, episodes)
+        seeds = store.at_start("seed")[deleted] if store.header.provenance else []
+        header = narrowed(store, ~deleted, conditions=[]).after("delete", episodes=episodes, seeds=seeds)
+        _copy(journal, header, [_Source(store, np.flatnonzero(~deleted))])
     return journal.path
 
 
+@typed
 def split_dataset(
     source: str | Path,
     train: str | Path,
     test: str | Path,
-    fraction: float | None = None,
+    fraction: Share | None = None,
     ranges: dict[str, Any] | None = None,
-    seed: int = 0,
+    seed: Seed = 0,
     overwrite: bool = False,
 ) -> tuple[Path, Path]:
-    """Deal a dataset's episodes into two files, at random or by factor range.
+    """Deal a dataset's episodes into two files, at random or by factor range. Copies of one episode stay together.
 
     Args:
         source: the dataset.
@@ -95,32 +121,37 @@ def split_dataset(
     """
     if ranges and fraction is not None:
         raise ValueError("Split by fraction or by ranges, not both.")
-    first, second = whole_file(train, overwrite), whole_file(test, overwrite)
-    if first.path == second.path:
-        raise ValueError(f"train and test must be two files, but both are {first.path}.")
-    with ExitStack() as stack:
-        # The first one entered is published last, as it must be if it replaces the source.
-        for journal in sorted((first, second), key=lambda each: each.path != Path(source).expanduser().resolve()):
-            stack.enter_context(journal)
-        store = stack.enter_context(Store(source))
-        if bounds := _bounds(store, ranges):
-            held = _within(store, bounds)
+    if fraction in (0, 1):
+        raise ValueError(f"A fraction of {fraction:g} would leave one file empty.")
+    with whole_files([train, test], overwrite, [source]) as journals, EpisodeReader(source) as reader:
+        store = reader.store
+        conditions = conditions_on(store, None, ranges)
+        if conditions:
+            held_out = _with_twins(reader, meets(store, conditions))
+            how: dict[str, Any] = {"ranges": ranges}
         else:
-            share = checks.number("fraction", 0.1 if fraction is None else fraction, 0, 1)
-            order = np.random.default_rng(checks.whole("seed", seed)).permutation(len(store))
-            held = order < max(round(share * len(store)), share > 0)
-        if held.all() or not held.any():
-            raise ValueError(f"This split holds out {held.sum()} of {len(store)} episodes, so one file would be empty.")
-        for journal, side, chosen in ((first, "train", ~held), (second, "test", held)):
-            record = _narrowed(store, chosen, bounds, outside=side == "train")
-            how = {"ranges": ranges} if bounds else {"fraction": share, "seed": seed}
-            header = provenance.noted(
-                store.header, record, "split", side=side, **how, run_seeds=_thinned(store, chosen)
-            )
-            _copy(journal, header, [(store, np.flatnonzero(chosen))])
-    return first.path, second.path
+            how = {"fraction": fraction or _USUAL_FRACTION, "seed": seed}
+            held_out = _listed(store, split_episodes(reader, **how)[1])
+        for journal, side, chosen in zip(journals, ("train", "test"), (~held_out, held_out), strict=True):
+            header = narrowed(store, chosen, conditions, outside=side == "train")
+            header = header.after("split", side=side, **how, run_seeds=_thinned_runs(store, chosen))
+            _copy(journal, header, [_Source(store, np.flatnonzero(chosen))])
+    return journals[0].path, journals[1].path
 
 
+def _with_twins(reader: EpisodeReader, in_range: np.ndarray) -> np.ndarray:
+    groups = twin_groups(reader)
+    held_out = np.isin(groups, groups[in_range])
+    if held_out.all() or not held_out.any():
+        twins = held_out.sum() - in_range.sum()
+        because = f" ({twins} of them as copies of episodes in the ranges)" if twins else ""
+        raise ValueError(
+            f"This split holds out {held_out.sum()} of {len(held_out)} episodes{because}, so one file would be empty."
+        )
+    return held_out
+
+
+@typed
 def merge_datasets(sources: list[str | Path], out: str | Path, overwrite: bool = False) -> Path:
     """Join datasets of one World. An episode that an earlier source already holds is left out.
 
@@ -129,108 +160,88 @@ def merge_datasets(sources: list[str | Path], out: str | Path, overwrite: bool =
         out: the new dataset.
         overwrite: replace `out`.
     """
-    if isinstance(sources, str | Path) or not len(sources):
-        raise ValueError(f"sources must be a list of datasets, not {sources!r}.")
-    with whole_file(out, overwrite) as journal, ExitStack() as stack:
+    if not sources:
+        raise ValueError("sources must list at least one dataset.")
+    with whole_file(out, overwrite, sources) as journal, ExitStack() as stack:
         stores = [stack.enter_context(Store(source)) for source in sources]
-        for store in stores[1:]:
-            old, new = (provenance.shared(each.provenance) | schema(each.columns) for each in (stores[0], store))
-            require_same(f"Cannot add {store.path} (here) to {stores[0].path} (there)", old, new)
-        picks, seen = [], set[bytes]()
-        for store in stores:
-            digests = list(_digests(store))
-            picks.append((store, np.flatnonzero([digest not in seen for digest in digests])))
-            seen.update(digests)
-        record = provenance.joined([(store.provenance, episodes) for store, episodes in picks])
-        origins = [{"name": s.path.name, "episodes": len(e), "history": s.header["history"]} for s, e in picks]
-        _copy(journal, provenance.noted({"history": []}, record, "merge", sources=origins), picks)
+        whole = [_Source(store, np.arange(len(store)), _fills(store, stores)) for store in stores]
+        for source in whole[1:]:
+            problem = f"Cannot add {source.store.path} (here) to {stores[0].path} (there)"
+            require_same(problem, _must_agree(whole[0]), _must_agree(source))
+        picks = list(_without_repeats(whole)) if len(whole) > 1 else whole
+        header = Header(
+            provenance=joined([(pick.store.header.provenance, pick.episodes) for pick in picks]),
+            recording=stores[0].header.recording,
+        )
+        origins = [
+            {"name": pick.store.path.name, "episodes": len(pick.episodes), "history": pick.store.header.history}
+            for pick in picks
+        ]
+        _copy(journal, header.after("merge", sources=origins), picks)
     return journal.path
 
 
-def _copy(journal: Journal, header: Header, picks: Sequence[tuple[Store, np.ndarray]]) -> None:
-    if not (total := sum(len(episodes) for _, episodes in picks)):
-        raise ValueError(f"No episode of {picks[0][0].path} would be left.")
-    for store, _ in picks:
-        store.require_no_loss(journal.path)
+def _fills(store: Store, stores: Sequence[Store]) -> dict[str, np.ndarray]:
+    """Values for the columns that only others have, where their absence has a meaning."""
+    missing = {name for other in stores for name in other.columns} - store.columns.keys()
+    fills = {EPISODE_ID: np.array(0, np.int64)} if EPISODE_ID in missing else {}
+    provenance = store.header.provenance
+    if provenance and any(name.startswith(LABEL) for name in missing):  # factors that the env has gained since
+        with closing(provenance.world.make_env()) as env:
+            defaults = {LABEL + key: np.asarray(leaf.init_value) for key, leaf in env.variation_space.leaves.items()}
+        fills |= {name: value for name, value in defaults.items() if name in missing}
+    return fills
+
+
+def _must_agree(source: _Source) -> dict[str, Any]:
+    header = source.store.header
+    facts = header.provenance.shared() if header.provenance else {}
+    if header.recording:
+        facts |= {"padded columns": sorted(header.recording.padded), "fps": header.recording.fps}
+    return facts | schema(source.store.columns | {name: value[None] for name, value in source.fills.items()})
+
+
+def _without_repeats(sources: Sequence[_Source]) -> Iterator[_Source]:
+    earlier: set[bytes] = set()
+    for source in sources:
+        digests = [digest for batch in source.batches() for digest in _digests(batch)]
+        yield replace(source, episodes=np.flatnonzero([digest not in earlier for digest in digests]))
+        earlier.update(digests)
+
+
+def _digests(batch: Episodes) -> list[bytes]:
+    """A hash of all that each episode holds, so a copy in another look has another."""
+    hashes = [blake2b(digest_size=16) for _ in batch.lengths]
+    cuts = batch.offsets[1:]
+    for name in sorted(batch.columns.keys() - {*EPISODE_NUMBERS, EPISODE_ID}):
+        values: Any = batch.columns[name]
+        if isinstance(values, Packed):
+            pieces = np.split(values.data, values.sizes.cumsum()[cuts - 1])
+        else:
+            pieces = np.split(values, cuts)
+        for digest, piece in zip(hashes, pieces, strict=True):
+            digest.update(content_bytes(piece))
+    return [digest.digest() for digest in hashes]
+
+
+def _copy(journal: Journal, header: Header, sources: Sequence[_Source]) -> None:
+    total = sum(len(source.episodes) for source in sources)
+    if not total:
+        raise ValueError(f"No episode of {sources[0].store.path} would be left.")
+    for source in sources:
+        source.store.require_no_loss(journal.path)
     with progress_bar("Copying", total) as advance:
-        for store, episodes in picks:
-            for group in store.groups(episodes, store.columns):
-                journal.add(store.episodes(group, store.columns), header)
-                advance(len(group))
+        for source in sources:
+            for batch in source.batches():
+                journal.add(batch, header)
+                advance(len(batch.lengths))
 
 
-def _digests(store: Store) -> Iterator[bytes]:
-    """A hash of each episode's content."""
-    names = sorted(store.columns.keys() - set(EPISODE_NUMBERS))
-    for group in store.groups(np.arange(len(store)), names):
-        batch = store.episodes(group, names)
-        hashes, cuts = [blake2b(digest_size=16) for _ in group], batch.offsets[1:]
-        for values in dict[str, Any](batch.columns).values():
-            packed = isinstance(values, Packed)
-            pieces = np.split(values.data, values.sizes.cumsum()[cuts - 1]) if packed else np.split(values, cuts)
-            for digest, piece in zip(hashes, pieces, strict=True):
-                digest.update(repr(piece.tolist()).encode() if piece.dtype.kind == "O" else piece.tobytes())
-        yield from (digest.digest() for digest in hashes)
-
-
-def _thinned(store: Store, chosen: np.ndarray) -> list[int]:
+def _thinned_runs(store: Store, chosen: np.ndarray) -> list[int]:
     """The seeds of the runs that lose episodes."""
-    return provenance.seeds(provenance.joined([(store.provenance, np.flatnonzero(~chosen))]))
+    left_out = joined([(store.header.provenance, np.flatnonzero(~chosen))])
+    return left_out.seeds if left_out else []
 
 
-def _listed(store: Store, episodes: Any) -> np.ndarray:
+def _listed(store: Store, episodes: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.isin(np.arange(len(store)), indices("episode", episodes, len(store)))
-
-
-Bounds = list[tuple[str, np.ndarray, np.ndarray]]
-"""(column, low, high)."""
-
-
-def _bounds(store: Store, conditions: Any, single: bool = False) -> Bounds:
-    if not isinstance(conditions, Mapping | None):
-        raise ValueError(f"Expected a mapping from factor to {'value' if single else 'range'}, not {conditions!r}.")
-    names = {name.removeprefix(LABEL): name for name in store.columns}
-    bounds = []
-    for key, given in dotted(conditions or {}):
-        name = names[checks.choose("factor or column", key.removeprefix(LABEL), names)]
-        if not single and not (isinstance(given, list | tuple | np.ndarray) and len(given) == 2):
-            raise ValueError(f"The range of {key} must be [low, high], not {given!r}.")
-        low, high = (_comparable(store.columns[name], key, end) for end in ([given] * 2 if single else given))
-        if (low > high).any():
-            raise ValueError(f"The range of {key} has its low end above its high end: {given!r}.")
-        bounds.append((name, low, high))
-    return bounds
-
-
-def _comparable(column: Any, key: str, value: Any) -> np.ndarray:
-    """`value` as the column would have stored it, where that is a matter of rounding."""
-    if isinstance(value, str) and column.shape[1:] == (3,):
-        value = RGBBox().convert(value, key)
-    with suppress(ValueError):
-        given = np.broadcast_to(value, column.shape[1:])
-        if given.dtype.kind in ("U" if column.dtype.kind == "O" else "fiub"):
-            return given.astype(column.dtype) if column.dtype.kind in "fO" else given
-    raise ValueError(f"{key} holds {column.dtype} of shape {column.shape[1:]}, unlike {value!r}.")
-
-
-def _within(store: Store, bounds: Bounds) -> np.ndarray:
-    chosen = np.ones(len(store), bool)
-    for name, low, high in bounds:
-        chosen &= Factor.within(store.at_start(name), (low, high))
-    return chosen
-
-
-def _narrowed(store: Store, chosen: np.ndarray, bounds: Bounds, outside: bool = False) -> provenance.Provenance:
-    """The provenance of the chosen episodes: a factor that chose them now ranges over what they hold."""
-    episodes = np.flatnonzero(chosen)
-    record = copy.deepcopy(provenance.joined([(store.provenance, episodes)]))
-    for run in record.get("runs", []):
-        variation, starts = run["variation"], store.offsets[episodes[provenance.episodes_of(run)]]
-        for name, _, _ in bounds:
-            if (key := name.removeprefix(LABEL)) in variation["ranges"]:
-                held = store.read(name, starts)
-                variation["ranges"][key] = [held.min(0).tolist(), held.max(0).tolist()]
-        if outside and bounds:
-            gap = {name.removeprefix(LABEL): [low, high] for name, low, high in bounds}
-            variation["excluded"] = [*variation.get("excluded", []), plain(gap)]
-    return record

@@ -1,17 +1,27 @@
 """The record of where a dataset's episodes came from, kept true as they are added, chosen and joined."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+import base64
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from importlib import metadata
 from typing import Any
 
 import numpy as np
 
-from stable_worldmodel._internal.records import plain
+from stable_worldmodel._internal.records import from_json, plain, to_json
+from stable_worldmodel.envs.settings import StoredScene, WorldSettings
 
-Provenance = dict[str, Any]
+Json = dict[str, Any]
+ShiftRecord = Json
+"""A shift's spec as files hold it."""
+
+Region = dict[str, list[Any]]
+"""Factor to [low, high]."""
+
+_BESIDE_THE_WORLD = ("renderer", "origin", "scene")
 _LIBRARIES = ("stable-worldmodel", "numpy", "numba", "gymnasium", "pymunk", "mujoco", "mujoco-warp", "h5py")
-_WORLD_ARGUMENTS = ("env_name", "image_shape", "max_episode_steps", "shifts", "terminate_on_success")
 
 
 @cache
@@ -21,57 +31,265 @@ def versions() -> dict[str, str]:
 
 def env_arguments(world: Mapping[str, Any]) -> dict[str, Any]:
     """The env's own among a World's settings."""
-    return {name: value for name, value in world.items() if name not in _WORLD_ARGUMENTS}
+    return dict(WorldSettings.from_json(world).env_kwargs) if world else {}
 
 
-def shared(provenance: Provenance) -> dict[str, Any]:
-    """What holds for every episode of a file."""
-    return {key: value for key, value in provenance.items() if key != "runs"}
-
-
-def episodes_of(run: Mapping[str, Any]) -> np.ndarray:
-    return np.concatenate([np.arange(*span) for span in run["episodes"]])
-
-
-def seeds(provenance: Provenance) -> list[int]:
+def seeds(provenance: Json) -> list[int]:
     return sorted({run["seed"] for run in provenance.get("runs", [])})
 
 
-def set_aside(header: Mapping[str, Any], seed: int) -> bool:
-    """Whether a split or a selection has left out episodes of a run. One that names no runs thinned the first."""
-    return any(
-        seed in step.get("run_seeds", [header["provenance"]["runs"][0]["seed"]])
-        if step["step"] in ("split", "select")
-        else any(set_aside({**header, "history": source["history"]}, seed) for source in step.get("sources", ()))
-        for step in header["history"]
-    )
+@dataclass(frozen=True)
+class RunVariation:
+    """The factor values that a run's episodes hold.
+
+    Attributes:
+        ranges: the drawn factors. Selecting by one narrows its range to the values that are left.
+        pinned: factor to value.
+        excluded: regions that were split off.
+        drawn_from: for a narrowed factor, the range that its values are a fair sample of.
+    """
+
+    ranges: Region = field(default_factory=dict)
+    pinned: Json = field(default_factory=dict)
+    excluded: tuple[Region, ...] = ()
+    drawn_from: Region = field(default_factory=dict)
+
+    def to_json(self) -> Json:
+        return {name: entry for name, entry in to_json(self).items() if entry or name in ("ranges", "pinned")}
 
 
-def noted(header: Mapping[str, Any], provenance: Provenance, step: str, **details: Any) -> dict[str, Any]:
-    """The header of a file that `step` has made from one with `header`."""
-    return {"provenance": provenance, "history": [*header["history"], plain({"step": step, **details})]}
+@dataclass(frozen=True)
+class Run:
+    """The episodes of one seed that were collected in one way.
+
+    Attributes:
+        episodes: their numbers in the file, as [first, stop) spans.
+        diverged: the seeds of the episodes that were left out because their simulation diverged.
+    """
+
+    seed: int
+    options: Json = field(default_factory=dict)
+    variation: RunVariation = field(default_factory=RunVariation)
+    policy: Json = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    episodes: tuple[tuple[int, int], ...] = ()
+    diverged: tuple[int, ...] = ()
+
+    def episode_numbers(self) -> np.ndarray:
+        return np.concatenate([np.arange(0), *(np.arange(first, stop) for first, stop in self.episodes)])
+
+    def without_episodes(self) -> "Run":
+        return replace(self, episodes=(), diverged=())
+
+    def extended(self, episodes: np.ndarray, diverged: Sequence[int] = ()) -> "Run":
+        """With these rising episode numbers, which follow those that it has."""
+        spans = list(self.episodes)
+        for numbers in np.split(episodes, np.flatnonzero(np.diff(episodes) > 1) + 1) if len(episodes) else ():
+            first = int(numbers[0])
+            if spans and spans[-1][1] == first:
+                first = spans.pop()[0]
+            spans.append((first, int(numbers[-1]) + 1))
+        return replace(self, episodes=tuple(spans), diverged=tuple(dict.fromkeys([*self.diverged, *diverged])))
+
+    def to_json(self) -> Json:
+        stored = plain(vars(self) | {"variation": self.variation.to_json()})
+        if not self.diverged:
+            del stored["diverged"]
+        return stored
 
 
-def extended(provenance: Provenance, run: Mapping[str, Any], episodes: np.ndarray) -> Provenance:
-    """`provenance` with these rising episode numbers, which follow any that `run` has there, added to it."""
-    runs = list(provenance.get("runs", []))
-    same = (i for i, known in enumerate(runs) if known | {"episodes": None} == {**run, "episodes": None})
-    at = next(same, len(runs))
-    spans = runs[at]["episodes"] if at < len(runs) else []
-    gaps = np.diff(episodes) > 1
-    added = np.column_stack([episodes[np.r_[True, gaps]], episodes[np.r_[gaps, True]] + 1]).tolist()
-    if spans and spans[-1][1] == added[0][0]:
-        spans, added[0][0] = spans[:-1], spans[-1][0]
-    runs[at : at + 1] = [{**run, "episodes": spans + added}]
-    return provenance | {"runs": runs}
+@dataclass(frozen=True)
+class Provenance:
+    """How a World collected a file's episodes.
+
+    Attributes:
+        stored_world: the World's arguments as the file holds them; `world` reads them.
+        observations: the columns that make up the observation.
+        renderer: what drew the frames.
+        origin: the module that registers the env, if it is the user's own. It is never imported.
+        scene: the digest of the scene, if the env is an MJCF or URDF file.
+        packed_scene: that scene with its assets, unless it is too large. It lies beside the JSON.
+    """
+
+    stored_world: Json = field(default_factory=dict)
+    observations: tuple[str, ...] = ()
+    renderer: str = "env"
+    runs: tuple[Run, ...] = ()
+    origin: str | None = None
+    scene: str | None = None
+    packed_scene: bytes | None = field(default=None, repr=False)
+
+    @cached_property
+    def world(self) -> WorldSettings:
+        """Its `make_env()` gives the env, with the recorded scene and renderer."""
+        settings = WorldSettings.from_json(self.stored_world)
+        packed = base64.b64encode(self.packed_scene).decode() if self.packed_scene else None
+        scene = StoredScene(self.scene, packed) if self.scene else None
+        return replace(settings, renderer=self.renderer, origin=self.origin or settings.origin, scene=scene)
+
+    def with_world(self, settings: WorldSettings) -> "Provenance":
+        arguments = {name: entry for name, entry in settings.to_json().items() if name not in _BESIDE_THE_WORLD}
+        scene = settings.scene
+        return replace(
+            self,
+            stored_world=arguments,
+            renderer=settings.renderer or self.renderer,
+            origin=settings.origin,
+            scene=scene.digest if scene else None,
+            packed_scene=base64.b64decode(scene.packed) if scene and scene.packed else None,
+        )
+
+    @property
+    def is_of_version_0_2(self) -> bool:
+        return "env_kwargs" not in self.stored_world
+
+    @classmethod
+    def from_json(cls, data: Json, packed_scene: bytes | None = None) -> "Provenance":
+        return from_json(cls, data | {"stored_world": data.get("world"), "packed_scene": packed_scene})
+
+    def to_json(self) -> Json:
+        known = {name: entry for name, entry in {"origin": self.origin, "scene": self.scene}.items() if entry}
+        return {
+            "world": plain(self.stored_world),
+            "observations": list(self.observations),
+            "renderer": self.renderer,
+            **known,
+            "runs": [run.to_json() for run in self.runs],
+        }
+
+    @property
+    def seeds(self) -> list[int]:
+        return sorted({run.seed for run in self.runs})
+
+    @property
+    def shifts(self) -> list[ShiftRecord]:
+        return list(self.stored_world.get("shifts") or [])
+
+    def shared(self) -> Json:
+        """What must agree for episodes to lie in one file."""
+        return self.world.identity() | {"observations": sorted(self.observations), "renderer": self.renderer}
+
+    def extended(self, run: Run, episodes: np.ndarray, diverged: Sequence[int] = ()) -> "Provenance":
+        """With more episodes of a run, which may be one that it has."""
+        runs = list(self.runs)
+        empty = run.without_episodes()
+        place = next((place for place, known in enumerate(runs) if known.without_episodes() == empty), len(runs))
+        if place == len(runs):
+            runs.append(empty)
+        runs[place] = runs[place].extended(episodes, diverged)
+        return replace(self, runs=tuple(runs))
 
 
-def joined(sources: Sequence[tuple[Provenance, np.ndarray]]) -> Provenance:
+def joined(sources: Sequence[tuple[Provenance | None, np.ndarray]]) -> Provenance | None:
     """The provenance of a file made of the given episodes of each source. Runs keep their order in the sources."""
-    result, first = shared(sources[0][0]), 0
-    for provenance, episodes in sources if result else ():
-        places = [(run, np.flatnonzero(np.isin(episodes, episodes_of(run)))) for run in provenance["runs"]]
-        for run, own in sorted((each for each in places if len(each[1])), key=lambda each: episodes[each[1]].min()):
-            result = extended(result, run, first + own)
+    if sources[0][0] is None:
+        return None
+    result = replace(sources[0][0], runs=())
+    first = 0
+    for provenance, episodes in sources:
+        assert provenance is not None
+        found = [(run, np.flatnonzero(np.isin(episodes, run.episode_numbers()))) for run in provenance.runs]
+        found = [(run, places) for run, places in found if len(places)]
+        for run, places in sorted(found, key=lambda pair: episodes[pair[1]].min()):
+            result = result.extended(run, first + places, run.diverged)
         first += len(episodes)
     return result
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What an import found out about a file's columns.
+
+    Attributes:
+        observations: the columns that make up the observation.
+        padded: columns whose last row in an episode is NaN, since the source has no value there.
+        fps: rows a second.
+    """
+
+    observations: tuple[str, ...] = ()
+    padded: tuple[str, ...] = ()
+    fps: float | None = None
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a file says of itself.
+
+    Attributes:
+        history: each step that has made a file from another, with its arguments.
+    """
+
+    provenance: Provenance | None = None
+    history: tuple[Json, ...] = ()
+    recording: Recording | None = None
+
+    @classmethod
+    def from_json(cls, data: Json, packed_scene: bytes | None = None) -> "Header":
+        provenance = Provenance.from_json(data["provenance"], packed_scene) if data["provenance"] else None
+        return from_json(cls, data | {"provenance": provenance})
+
+    def to_json(self) -> Json:
+        stored = {"provenance": self.provenance.to_json() if self.provenance else {}, "history": plain(self.history)}
+        return stored | ({"recording": to_json(self.recording)} if self.recording else {})
+
+    def after(self, step: str, **details: Any) -> "Header":
+        """The header of a file that `step` has made from this one."""
+        return replace(self, history=(*self.history, plain({"step": step, **details})))
+
+    @property
+    def observations(self) -> tuple[str, ...] | None:
+        record = self.provenance or self.recording
+        return record.observations or None if record else None
+
+    def steps(self) -> Iterator[Json]:
+        """Every step of the history, with those that made the sources of a merge."""
+        for step in self.history:
+            for source in _sources(step):
+                yield from source.steps()
+            yield step
+
+    def shifts(self, of_every_episode: bool = False) -> list[ShiftRecord]:
+        """The shifts that some episodes are under, or that all are. The two differ only after a merge."""
+        if self.provenance:
+            return self.provenance.shifts
+        found: list[ShiftRecord] = []
+        for step in self.history:
+            inherited = [source.shifts(of_every_episode) for source in _sources(step)]
+            candidates = [shift for shifts in inherited for shift in shifts]
+            if of_every_episode:
+                candidates = [shift for shift in candidates if all(shift in shifts for shifts in inherited)]
+            for shift in [*candidates, *step.get("shifts", [])]:
+                if shift not in found:
+                    found.append(shift)
+        return found
+
+    def deleted_seeds(self) -> set[int]:
+        """The seeds of the episodes that `delete` has removed."""
+        return {seed for step in self.steps() if step.get("step") == "delete" for seed in step.get("seeds", [])}
+
+    def is_thinned(self, run_seed: int) -> bool:
+        """Whether episodes of a run were left out by a step that does not say which."""
+        assert self.provenance is not None
+        for step in self.steps():
+            if step.get("step") in ("split", "select"):
+                thinned = step.get("run_seeds", [run.seed for run in self.provenance.runs[:1]])
+            elif step.get("step") == "delete" and "seeds" not in step:  # as version 0.2.0 noted it
+                thinned = self.provenance.seeds
+            else:
+                continue
+            if run_seed in thinned:
+                return True
+        return False
+
+    def meaning(self) -> str:
+        """All of it that bears on training, as text."""
+        stored = self.to_json() | {"history": self.shifts()}
+        for run in stored["provenance"].get("runs", []):
+            del run["versions"]
+        return json.dumps(stored, sort_keys=True)
+
+
+def _sources(step: Json) -> list[Header]:
+    """The histories of the files that a merge took episodes from."""
+    sources = step.get("sources", []) if step.get("step") == "merge" else []
+    return [Header(history=tuple(source.get("history", ()))) for source in sources]

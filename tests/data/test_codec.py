@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stable_worldmodel as swm
-from stable_worldmodel.data import lz4
-from stable_worldmodel.data.store import Store
+from stable_worldmodel.data.hdf5 import lz4
+from stable_worldmodel.data.hdf5.store import Store
 
 quick = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 patterns = st.lists(st.tuples(st.binary(min_size=1, max_size=40), st.integers(1, 120)), min_size=1, max_size=8)
@@ -77,7 +77,7 @@ def test_any_column_round_trips_through_both_readers(tmp_path, content, shape, d
 
 def test_reading_works_without_pread(rooms, content):
     script = (
-        "import os, sys; del os.pread; from stable_worldmodel.data.store import Store;"
+        "import os, sys; del os.pread; from stable_worldmodel.data.hdf5.store import Store;"
         "print(Store(sys.argv[1]).read('pixels', range(40)).sum())"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, rooms], text=True)
@@ -87,7 +87,7 @@ def test_reading_works_without_pread(rooms, content):
 def test_reads_that_must_seek_leave_hdf5s_descriptor_where_it_was(rooms):
     script = """
 import os, sys; del os.pread
-from stable_worldmodel.data.store import Store
+from stable_worldmodel.data.hdf5.store import Store
 store = Store(sys.argv[1])
 store.read("pixels", [0])
 handle = store._files[0].h5.id.get_vfd_handle()

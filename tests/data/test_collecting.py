@@ -8,7 +8,7 @@ import pytest
 
 import stable_worldmodel as swm
 from stable_worldmodel._internal.streams import TEST_BIT, episode_seeds
-from stable_worldmodel.data.journal import Journal
+from stable_worldmodel.data.hdf5.journal import Journal
 from stable_worldmodel.world import World
 
 ALL = {"variation": ["all"]}
@@ -62,7 +62,7 @@ def test_provenance_records_the_run(rooms):
         record = json.loads(file.attrs["provenance"])
     world, (run,) = small_world(), record["runs"]
     assert record == swm.data.load_dataset(rooms).provenance
-    assert World(**record["world"]).settings() == world.settings()
+    assert World(**record["world"]).to_settings() == world.to_settings()
     assert record["observations"] == ["observation", "pixels"] and record["renderer"] == "swm-2d"
     assert run["variation"] == world.envs.split_options(ALL)[0].options()
     assert run["policy"] == world.policy.settings() and run["versions"]["numpy"] == np.__version__
@@ -73,7 +73,9 @@ def test_asking_again_does_nothing_and_asking_for_more_adds_only_those(
     tmp_path, collect, rooms, assert_same, monkeypatch
 ):
     path, simulated, rollout = collect(tmp_path / "a.h5", 11), [], World.rollout
-    monkeypatch.setattr(World, "rollout", lambda w, seeds, *rest: simulated.extend(seeds) or rollout(w, seeds, *rest))
+    monkeypatch.setattr(
+        World, "rollout", lambda w, seeds, *a, **k: simulated.extend(seeds) or rollout(w, seeds, *a, **k)
+    )
     before = path.stat()
     collect(path, 11, variation=["all"])
     collect(path, 4)

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import stable_worldmodel as swm
-from stable_worldmodel.data import journal, store
-from stable_worldmodel.data.store import Store
+from stable_worldmodel.data.hdf5 import journal, store
+from stable_worldmodel.data.hdf5.store import Store
 from stable_worldmodel.policy import RandomPolicy
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
@@ -174,14 +174,14 @@ def test_overwriting_keeps_the_old_file_if_the_first_commit_fails(tmp_path, room
 
 @posix
 def test_a_reader_that_meets_the_writers_last_moment_gets_the_finished_file(unfinished, monkeypatch):
-    open_file = store._File
+    open_file = store.DatasetFile
 
     def finish_first(path):
         if path.parent.suffix == ".parts":
-            monkeypatch.setattr(store, "_File", open_file)
+            monkeypatch.setattr(store, "DatasetFile", open_file)
             collect_with(RandomPolicy(), unfinished)
         return open_file(path)
 
-    monkeypatch.setattr(store, "_File", finish_first)
+    monkeypatch.setattr(store, "DatasetFile", finish_first)
     with Store(unfinished) as found:
         assert len(found) == 12 and not found.parts

@@ -12,15 +12,19 @@ from numba import njit, types
 from numba.extending import intrinsic
 
 _LANES = 32
-_VECTOR, _WORD = ir.VectorType(ir.IntType(8), _LANES), ir.IntType(32)
-_MIN_MATCH, _MAX_OFFSET = 4, 65535
-_LAST_LITERALS, _LAST_MATCH = 5, 12  # the format keeps matches this far from a block's end
+_VECTOR = ir.VectorType(ir.IntType(8), _LANES)
+_WORD = ir.IntType(32)
+_MIN_MATCH = 4
+_MAX_OFFSET = 65535
+_LAST_LITERALS = 5  # the format has a match end at least this far from its block's end
+_LAST_MATCH = 12  # and start at least this far
 _HASH_BITS = 12
 TABLE_SIZE = 1 << _HASH_BITS
 
 # These loops allocate nothing, so they can do without the atomic reference counting of their arrays.
 _OPTIONS: dict[str, Any] = {"_nrt": False}
-_uncounted, inlined = njit(**_OPTIONS), njit(forceinline=True, **_OPTIONS)
+_uncounted = njit(**_OPTIONS)
+inlined = njit(forceinline=True, **_OPTIONS)
 _intrinsic: Any = intrinsic  # numba's own annotation counts the typing context as an argument
 
 
@@ -65,7 +69,8 @@ def _copy_lanes(typing: Any, target: Any, i: Any, source: Any, j: Any) -> Any:
 @inlined
 def copy(target: np.ndarray, to: int, source: np.ndarray, origin: int, count: int) -> None:
     """Copy `count` bytes. Up to 31 further bytes of `target` may be overwritten."""
-    done, safe = 0, min(count, len(target) - to - _LANES + 1, len(source) - origin - _LANES + 1)
+    done = 0
+    safe = min(count, len(target) - to - _LANES + 1, len(source) - origin - _LANES + 1)
     while done < safe:
         _copy_lanes(target, to + done, source, origin + done)
         done += _LANES
@@ -76,7 +81,8 @@ def copy(target: np.ndarray, to: int, source: np.ndarray, origin: int, count: in
 
 @inlined
 def _match(data: np.ndarray, at: int, earlier: int) -> int:
-    length, most = 0, len(data) - _LAST_LITERALS - at
+    length = 0
+    most = len(data) - _LAST_LITERALS - at
     while length + _LANES <= most:
         equal = _equal_lanes(data, at + length, data, earlier + length)
         if equal < _LANES:
@@ -93,7 +99,8 @@ def _put_length(out: np.ndarray, end: int, length: int) -> int:
     length -= 15
     while length >= 0:
         out[end] = min(length, 255)
-        end, length = end + 1, length - 255
+        end += 1
+        length -= 255
     return end
 
 
@@ -102,7 +109,8 @@ def _get_length(block: np.ndarray, at: int, length: int) -> tuple[int, int]:
     more = length == 15
     while more and at < len(block):
         more = block[at] == 255
-        at, length = at + 1, length + block[at]
+        length += block[at]
+        at += 1
     return at, length
 
 
@@ -114,12 +122,19 @@ def _put_literals(out: np.ndarray, end: int, data: np.ndarray, first: int, count
     return end + count
 
 
+def spare_bytes(size: int) -> int:
+    """How much longer than its input a block may become."""
+    return size // 100 + 16
+
+
 @_uncounted
 def encode(data: np.ndarray, stride: int, table: np.ndarray, out: np.ndarray) -> int:
-    """Compress `data`, whose lines are `stride` bytes long. `out` needs 1% + 16 bytes more room than it."""
+    """Compress `data`, whose lines are `stride` bytes long. `out` needs `spare_bytes` more room than it."""
     for i in range(len(table)):
         table[i] = 0
-    at, anchor, end = 1, 0, 0
+    at = 1
+    anchor = 0  # the first byte that is not yet encoded
+    end = 0
     while at < len(data) - _LAST_MATCH:
         slot = np.uint32(_word(data, at) * np.uint32(2654435761)) >> np.uint32(32 - _HASH_BITS)
         offset = at - table[slot]
@@ -127,14 +142,17 @@ def encode(data: np.ndarray, stride: int, table: np.ndarray, out: np.ndarray) ->
         length = _match(data, at, at - offset) if offset <= _MAX_OFFSET else 0
         above = _match(data, at, at - stride) if stride <= min(at, _MAX_OFFSET) else 0
         if above >= length:
-            offset, length = stride, above
+            offset = stride
+            length = above
         if length < _MIN_MATCH:
             at += 1 + ((at - anchor) >> 6)  # hurry through noise
             continue
         while at > max(anchor, offset) and data[at - 1] == data[at - 1 - offset]:
-            at, length = at - 1, length + 1
+            at -= 1
+            length += 1
         end = _put_literals(out, end, data, anchor, at - anchor, length - _MIN_MATCH)
-        out[end], out[end + 1] = offset & 255, offset >> 8
+        out[end] = offset & 255
+        out[end + 1] = offset >> 8
         end = _put_length(out, end + 2, length - _MIN_MATCH)
         at += length
         anchor = at
@@ -144,19 +162,22 @@ def encode(data: np.ndarray, stride: int, table: np.ndarray, out: np.ndarray) ->
 @_uncounted
 def decode(block: np.ndarray, out: np.ndarray) -> bool:
     """Whether `block` is valid and fills `out` exactly. No input makes it reach outside either array."""
-    at = end = 0
+    at = 0
+    end = 0
     while at < len(block):
         token = np.int64(block[at])
         at, count = _get_length(block, at + 1, token >> 4)
         if count > min(len(block) - at, len(out) - end):
             return False
         copy(out, end, block, at, count)
-        at, end = at + count, end + count
+        at += count
+        end += count
         if at + 2 > len(block):
             break
         offset = np.int64(block[at]) | np.int64(block[at + 1]) << 8
         at, count = _get_length(block, at + 2, token & 15)
-        origin, stop = end - offset, end + count + _MIN_MATCH
+        origin = end - offset
+        stop = end + count + _MIN_MATCH
         if offset == 0 or origin < 0 or stop > len(out):
             return False
         safe = min(stop, len(out) - _LANES)
@@ -165,7 +186,8 @@ def decode(block: np.ndarray, out: np.ndarray) -> bool:
             end += end - origin
         while end < safe:
             _copy_lanes(out, end, out, origin)
-            end, origin = end + _LANES, origin + _LANES
+            end += _LANES
+            origin += _LANES
         while end < stop:
             out[end] = out[end - offset]
             end += 1
@@ -177,9 +199,12 @@ def decode(block: np.ndarray, out: np.ndarray) -> bool:
 def fletcher32(data: np.ndarray) -> int:
     """HDF5's checksum, summed in spans short enough for 32-bit lanes."""
     words = data[: len(data) // 2 * 2].view(np.uint16)
-    low = high = np.int64(0)
+    low = np.int64(0)
+    high = np.int64(0)
     for first in range(0, len(words), 256):
-        span, total, weighted = words[first : first + 256], np.uint32(0), np.uint32(0)
+        span = words[first : first + 256]
+        total = np.uint32(0)
+        weighted = np.uint32(0)
         for i in range(len(span)):
             total = np.uint32(total + span[i])
             weighted = np.uint32(weighted + np.uint32(i) * span[i])
@@ -191,4 +216,6 @@ def fletcher32(data: np.ndarray) -> int:
     if low == 0:
         return 0
     # HDF5 reads words big-endian, which modulo 65535 is a factor of 256; and it writes 0 as 65535.
-    return int(((high * 256 + 65534) % 65535 + 1) << 16 | ((low * 256 + 65534) % 65535 + 1))
+    high = (high * 256 + 65534) % 65535 + 1
+    low = (low * 256 + 65534) % 65535 + 1
+    return int(high << 16 | low)

@@ -1,0 +1,1 @@
+"""The file format: chunks, columns, reading, and writing that survives a kill."""

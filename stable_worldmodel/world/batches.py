@@ -1,0 +1,88 @@
+"""Cutting a run into batches, playing them on threads, processes or a cluster, and handing them back in order."""
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stable_worldmodel._internal.parallel import in_order
+from stable_worldmodel.world.playing import Batch, Job, Options, play
+from stable_worldmodel.world.processes import play_with_helpers
+
+if TYPE_CHECKING:
+    from stable_worldmodel.world.world import World
+
+_BATCH_BYTES = 2**29
+_ROW_BYTES = 2048  # what a rollout holds per row besides the frames
+_HELD_FRAME_COPIES = 4
+_MIN_ROUNDS = 4
+_SMALL_BATCH = 64
+
+
+def play_all(
+    world: "World", seeds: np.ndarray, options: Options, workers: int, client: Any
+) -> Generator[Batch, None, None]:
+    """The episodes of `seeds`. They are the same however many workers play them, and wherever."""
+    if not world.policy.portable:
+        yield from (play(world, options, batch) for batch in _cut(seeds, world.num_envs))
+    elif client is not None:
+        yield from _on_cluster(world, seeds, options, client)
+    elif workers == 1:
+        yield from (play(world, options, batch) for batch in _cut(seeds, _batch_size(world, len(seeds), workers)))
+    elif world.envs.steps_in_python:
+        yield from play_with_helpers(world, options, _cut(seeds, _batch_size(world, len(seeds), workers)), workers)
+    else:
+        yield from _on_threads(world, options, _cut(seeds, _batch_size(world, len(seeds), workers)), workers)
+
+
+def _cut(seeds: np.ndarray, size: int) -> list[np.ndarray]:
+    return [seeds[first : first + size] for first in range(0, len(seeds), size)]
+
+
+def _batch_size(world: "World", count: int, workers: int) -> int:
+    """As many episodes as the env likes and memory allows, in batches that share out evenly."""
+    fitting = _BATCH_BYTES // _episode_bytes(world)
+    largest = max(1, min(world.envs.batch_size, fitting))
+    rounds = math.ceil(count / (workers * largest))
+    if workers > 1:  # nothing overlaps the writing of the last round, so it should be a small share
+        rounds = max(rounds, min(_MIN_ROUNDS, count // (workers * _SMALL_BATCH)))
+    return math.ceil(count / (workers * rounds))
+
+
+def _episode_bytes(world: "World") -> int:
+    views = world.envs.views.values() if world.image_shape else ()
+    frames = sum(math.prod(view.frame_shape(world.image_shape or ())) * view.dtype.itemsize for view in views)
+    held = frames * _HELD_FRAME_COPIES if world.draws_while_stepping else frames // world.envs.frame_compression
+    return (held + _ROW_BYTES) * (world.max_episode_steps + 1)
+
+
+def _on_cluster(world: "World", seeds: np.ndarray, options: Options, client: Any) -> Iterator[Batch]:
+    def slots() -> int:
+        """Two batches for each thread, so that none waits for its next."""
+        return 2 * max(1, sum(client.nthreads().values()))
+
+    batches = _cut(seeds, _batch_size(world, len(seeds), slots()))
+    yield from in_order(client.get_executor(pure=False), Job.of(world, options).play_once, batches, ahead=slots)
+
+
+def _on_threads(world: "World", options: Options, batches: Sequence[np.ndarray], workers: int) -> Iterator[Batch]:
+    idle: SimpleQueue[World] = SimpleQueue()
+
+    def task(seeds: np.ndarray) -> Batch:
+        try:
+            own = idle.get_nowait()
+        except Empty:
+            own = world.clone()
+        try:
+            return play(own, options, seeds)
+        finally:
+            idle.put(own)
+
+    try:
+        yield from in_order(ThreadPoolExecutor(workers), task, batches, ahead=lambda: workers + 1)
+    finally:
+        while not idle.empty():
+            idle.get().close()
