@@ -1,0 +1,191 @@
+"""Turns scenes into records, and shares them out among threads that each run the compiled loop."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from stable_worldmodel._internal.compiled import kernel
+from stable_worldmodel._internal.parallel import spare_cores
+from stable_worldmodel.rendering.mujoco.scenes import Scenes
+from stable_worldmodel.rendering.mujoco.stage import Stage
+from stable_worldmodel.rendering.raster import meshes, optics
+from stable_worldmodel.rendering.raster.frames import Assets, Frames, Workspace, draw
+from stable_worldmodel.rendering.raster.items import Items
+from stable_worldmodel.rendering.raster.lanes import COUNT, TILE
+from stable_worldmodel.rendering.raster.records import CAMERA, DEPTH, LAYERS, NONE, OWNER
+from stable_worldmodel.rendering.raster.styles import Styles, patterns_for
+from stable_worldmodel.rendering.raster.triangles import SCRATCH_SHAPE
+
+_PIXELS_PER_THREAD = 1 << 18
+_MAX_THREADS = 8
+_SHADOW_MAP_SIDES = 2
+"""The shadow map is this many times as wide as the frame."""
+_MAX_SHADOW_MAP_TILES = 512
+_CACHE_LINE = 64
+
+_NO_PIXELS = np.empty((0, 0, 0, 3), np.uint8)
+_NO_LAYERS = np.empty((0, 2, 0, 0, COUNT), np.float32)
+
+
+class Rasterizer:
+    """Args:
+    smoothing: each pixel is the mean of this many samples along each side.
+    """
+
+    def __init__(self, stage: Stage, smoothing: int = 1) -> None:
+        self._stage = stage
+        self._smoothing = smoothing
+        self._items = Items(stage)
+        self._styles = Styles(stage)
+        self._lights = optics.Lights(stage.model)
+        self._no_meshes = meshes.pack([])
+        self._own = threading.local()
+
+    def draw(self, scenes: Scenes, frames: np.ndarray) -> None:
+        count, height, width, _ = frames.shape
+        scale = self._smoothing
+        rows = _tiles(scale * height)
+        columns = _tiles(scale * width)
+        records = self._records(scenes, scale * height, scale * width)
+        pictures = _tiled(scenes.background.pictures, scale, rows, columns)
+        if frames.shape[1:3] == (TILE * rows, TILE * columns) and scale == 1:
+            self._run(scenes, records, pictures, frames, _NO_LAYERS)
+            return
+        samples = np.empty((count, TILE * rows, TILE * columns, 3), np.uint8)
+        self._run(scenes, records, pictures, samples, _NO_LAYERS)
+        _average(samples, scale, frames)
+
+    def draw_depths(self, scenes: Scenes, depths: np.ndarray) -> None:
+        """Fill (frames, height, width) with metres along the camera's axis, and 0 towards the sky."""
+        layers = self._layers(scenes, self._records(scenes, *depths.shape[1:]), *depths.shape[1:])
+        depths[:] = np.where(layers[:, OWNER] == NONE, 0, layers[:, DEPTH])
+
+    def draw_masks(self, scenes: Scenes, masks: np.ndarray) -> None:
+        """Fill (frames, height, width) with the number of each pixel's part, counted from 1."""
+        records = self._records(scenes, *masks.shape[1:])
+        labels = np.append(records.styles[0]["label"][records.items[0]["part"]], np.uint8(0))
+        masks[:] = labels[self._layers(scenes, records, *masks.shape[1:])[:, OWNER].astype(np.intp)]
+
+    def _layers(self, scenes: Scenes, records: Frames, height: int, width: int) -> np.ndarray:
+        """(frames, 2, height, width): each pixel's depth and owner."""
+        rows = _tiles(height)
+        columns = _tiles(width)
+        layers = np.empty((len(scenes), 2, rows, columns, COUNT), np.float32)
+        self._run(scenes, records, _tiled(_NO_PIXELS, 1, rows, columns), _NO_PIXELS, layers)
+        untiled = layers.reshape(-1, 2, rows, columns, TILE, TILE).swapaxes(3, 4)
+        return untiled.reshape(-1, 2, TILE * rows, TILE * columns)[..., :height, :width]
+
+    def close(self) -> None:
+        self._own = threading.local()
+
+    def _records(self, scenes: Scenes, height: int, width: int) -> Frames:
+        return Frames(
+            items=self._items.of(scenes),
+            styles=self._styles.of(scenes),
+            lights=self._lights.of(scenes),
+            cameras=optics.cameras_of(self._stage, scenes, height, width),
+            atmospheres=optics.atmospheres_of(scenes, self._items.sky_texture),
+        )
+
+    def _run(
+        self, scenes: Scenes, records: Frames, pictures: np.ndarray, pixels: np.ndarray, layers: np.ndarray
+    ) -> None:
+        """Fill whichever of `pixels` and `layers` is not empty."""
+        count, item_count = records.items.shape
+        _, rows, columns, _ = pictures.shape
+        assets = Assets(
+            self._items.meshes, self._no_meshes, self._items.textures, patterns_for(records.styles), pictures
+        )
+        worthwhile = min(count * rows * columns * COUNT // _PIXELS_PER_THREAD, count, _MAX_THREADS)
+        threads = min(spare_cores(), worthwhile) if worthwhile > 1 else 1
+        workspaces = self._workspaces(threads, rows, columns, item_count)
+
+        def draw_rows(chosen: slice, own_assets: Assets, workspace: Workspace) -> None:
+            draw(Frames(*(array[chosen] for array in records)), own_assets, workspace, pixels[chosen], layers[chosen])
+
+        def share(thread: int) -> None:
+            first = thread * count // threads
+            last = (thread + 1) * count // threads
+            if not self._items.is_soft:
+                draw_rows(slice(first, last), assets, workspaces[thread])
+                return
+            for row in range(first, last):
+                soft_meshes = self._items.soft_meshes(scenes, row, records.items[row])
+                draw_rows(slice(row, row + 1), assets._replace(soft_meshes=soft_meshes), workspaces[thread])
+
+        if threads == 1:
+            share(0)
+            return
+        with ThreadPoolExecutor(threads - 1) as pool:
+            others = pool.map(share, range(1, threads))
+            share(0)
+            list(others)
+
+    def _workspaces(self, count: int, rows: int, columns: int, items: int) -> list[Workspace]:
+        """Each calling thread keeps those of its last image size, since fresh memory is slow to touch."""
+        kept = getattr(self._own, "workspaces", [])
+        if kept and (kept[0].canvas.shape[1:3] != (rows, columns) or len(kept[0].distances) < items):
+            kept = []
+        kept += [_workspace(rows, columns, len(kept[0].distances) if kept else items) for _ in range(len(kept), count)]
+        self._own.workspaces = kept
+        return kept
+
+
+def _tiles(pixels: int) -> int:
+    return -(-pixels // TILE)
+
+
+def _workspace(rows: int, columns: int, items: int) -> Workspace:
+    side = min(_SHADOW_MAP_SIDES * max(rows, columns), _MAX_SHADOW_MAP_TILES)
+    return Workspace(
+        canvas=_aligned((LAYERS, rows, columns, COUNT), fill=0),
+        shadow_map=_aligned((1, side, side, COUNT), fill=np.inf),
+        light_camera=np.zeros(1, CAMERA),
+        triangles=_aligned(SCRATCH_SHAPE, fill=0),
+        distances=np.empty(items),
+    )
+
+
+def _aligned(shape: tuple[int, ...], fill: float) -> np.ndarray:
+    """An array of float32 in which each tile is one cache line."""
+    size = int(np.prod(shape))
+    memory = np.full(size + COUNT, fill, np.float32)
+    start = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
+    return memory[start : start + size].reshape(shape)
+
+
+def _tiled(pictures: np.ndarray, scale: int, rows: int, columns: int) -> np.ndarray:
+    """Pictures laid out like the colour layer of a canvas."""
+    tiled = np.empty((len(pictures), rows, columns, COUNT), np.float32)
+    if len(pictures):
+        _fill_tiles(pictures, scale, tiled)
+    return tiled
+
+
+@kernel
+def _fill_tiles(pictures: np.ndarray, scale: int, tiled: np.ndarray) -> None:
+    count, height, width, _ = pictures.shape
+    sources = np.minimum(np.arange(TILE * tiled.shape[2]) // scale, width - 1)
+    for picture in range(count):
+        for y in range(TILE * tiled.shape[1]):
+            line = pictures[picture, min(y // scale, height - 1)]
+            for x, source in enumerate(sources):
+                color = line[source, 0] | line[source, 1] << 8 | line[source, 2] << 16
+                tiled[picture, y // TILE, x // TILE, y % TILE * TILE + x % TILE] = color
+
+
+@kernel
+def _average(samples: np.ndarray, scale: int, frames: np.ndarray) -> None:
+    """Each pixel of `frames` becomes the mean of `scale` by `scale` samples."""
+    count, height, width, _ = frames.shape
+    share = np.float32(1 / scale**2)
+    for frame in range(count):
+        for y in range(height):
+            for x in range(width):
+                for channel in range(3):
+                    total = 0
+                    for down in range(scale):
+                        for across in range(scale):
+                            total += samples[frame, scale * y + down, scale * x + across, channel]
+                    frames[frame, y, x, channel] = int(total * share + 0.5)
