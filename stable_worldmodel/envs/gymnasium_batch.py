@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -34,10 +34,13 @@ class _Copy:
         self.observation: dict[str, Any] = {}
         self.info: dict[str, Any] = {}
 
-    def reset(self, seed: int, options: dict[str, Any] | None, with_torch: bool) -> None:
+    def reset(self, seed: int, options: dict[str, Any] | None, with_torch: bool, to_pin: Sequence[str] = ()) -> None:
+        """`to_pin` are drawn here and handed on as pins, for an env that reads the options but knows no ranges."""
         self.generators.start(seed, with_torch)
         if self.variation_space.leaves:
             spaces.reset_variation_space(self.variation_space, seed, options)
+        if to_pin:
+            options = with_pins(options, {key: self.variation_space.leaves[key].value for key in to_pin})
         observation, info = reset_with_seed(self.env, seed, options)
         self.observation = flatten(observation)
         self.info = flat_info(info)
@@ -166,13 +169,15 @@ class GymnasiumBatch(BatchEnv):
         self._add_copies(len(seeds) - len(self._copies))
         self.seeds = seeds
         self._running = self._copies[: len(seeds)]
-        groups = [(rows, given, self.split_options(given)[1]) for rows, given in self.groups(len(seeds), options)]
+        groups = [(rows, given, *self.split_options(given)) for rows, given in self.groups(len(seeds), options)]
         with global_random.borrowed(self._uses_torch):
-            for rows, given, own in groups:
+            for rows, given, variation, own in groups:
+                leaves = self.variation_space.leaves
+                to_pin = [key for key, bounds in variation.ranges.items() if bounds is not leaves[key].range]
                 shared = {name: value for name, value in (given or {}).items() if name.casefold() != "env_options"}
                 for row in range(len(seeds))[rows]:
                     merged = with_pins({**(own.get("env_options") or {}), **shared}, take(pins or {}, row))
-                    self._running[row].reset(int(seeds[row]), merged or None, self._uses_torch)
+                    self._running[row].reset(int(seeds[row]), merged or None, self._uses_torch, to_pin)
         self.factors = {
             key: np.array([each.variation_space.leaves[key].value for each in self._running], factor.dtype)
             for key, factor in self.variation_space.leaves.items()

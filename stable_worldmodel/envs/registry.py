@@ -67,6 +67,7 @@ def register(
     """
     env_id = env_id or arguments.pop("id", "")
     if "entry_point" in arguments:  # as galilai-group's library registers a Gymnasium env
+        arguments.pop("discrete", None)
         gym.register(env_id, **arguments)
         return
     if not env_id or not factory:

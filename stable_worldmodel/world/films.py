@@ -9,11 +9,13 @@ from PIL import Image
 from stable_worldmodel.envs.batch import BatchEnv
 from stable_worldmodel.envs.simulator import Simulator
 from stable_worldmodel.episode import Episodes
+from stable_worldmodel.world.rollouts import with_lazy_frames
 
 MAX_FILMS = 10_000
-FILM_SHAPE = (224, 224)
-"""The frame size for a World that has no pixels of its own."""
+AT_ONCE = 16
+"""How many episodes are filmed in one batch, whose frames may all be in memory."""
 
+_SHAPE = (224, 224)  # for a World that has no pixels of its own
 _GAP = 2
 
 
@@ -27,6 +29,8 @@ def film_names(count: int) -> list[str]:
 
 def write_films(paths: list[Path], episodes: Episodes, env: BatchEnv) -> None:
     """One film for each of the episodes that `env` has just run: its cameras side by side, and then its goal."""
+    if isinstance(env, Simulator) and episodes.columns.keys().isdisjoint(env.views):
+        episodes = with_lazy_frames(episodes, env, _SHAPE)
     cameras = [episodes.columns[column] for column, view in env.views.items() if view.kind == "pixels"]
     shape = (cameras[0].shape[1], cameras[0].shape[2])
     goals = env.goal_frames(shape) if isinstance(env, Simulator) else None

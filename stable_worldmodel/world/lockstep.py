@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from stable_worldmodel.envs.batch import BatchEnv, Options, Outcome
 from stable_worldmodel.envs.simulator import Simulator
 from stable_worldmodel.episode import Arrays, padding
-from stable_worldmodel.shifts import Pipeline
+from stable_worldmodel.shifts import Pipeline, ShiftSpec
 from stable_worldmodel.variation import Factors
-from stable_worldmodel.wrapper.default import as_actions, labels
+from stable_worldmodel.wrapper.default import as_actions, flatten, labels
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,19 @@ class Rules:
     draw_every: int = 1
     allow_divergence: bool = False
     by_hand: bool = False
+
+
+def observed_spaces(env: BatchEnv, image_shape: tuple[int, int] | None, specs: list[ShiftSpec]) -> dict[str, gym.Space]:
+    """A World's observation: the env's entries, the frames, and those entries of the info that a shift names."""
+    observed = flatten(env.single_observation_space)
+    if image_shape:
+        cameras = [column for column, view in env.views.items() if view.kind == "pixels"]
+        frame = gym.spaces.Box(0, 255, (*image_shape, 3), np.uint8)
+        observed |= dict.fromkeys([*cameras, *env.goal_images.values()], frame)
+    named = {key for spec in specs if spec.target == "observation" for key in spec.keys or ()} - observed.keys()
+    if named:
+        observed |= {key: space for key, space in env.info_spaces().items() if key in named}
+    return observed
 
 
 class Lockstep:

@@ -1,6 +1,8 @@
 """How each episode went. `World.evaluate` and the evaluator both score with this."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,3 +41,19 @@ def score_episodes(episodes: Episodes) -> EpisodeScores:
     success = successes.any(1)
     steps_to_goal = np.where(success, successes.argmax(1) + 1, np.nan)
     return EpisodeScores(returns, lengths, success, successes[:, -1], steps_to_goal)
+
+
+def summarize(seeds: Sequence[np.ndarray], scores: Sequence[EpisodeScores]) -> dict[str, Any]:
+    """What `World.evaluate` returns, from the seeds and the scores of each batch."""
+    returns = np.concatenate([each.returns for each in scores])
+    results: dict[str, Any] = {
+        "seeds": np.concatenate(seeds),
+        "episode_lengths": np.concatenate([each.lengths for each in scores]),
+        "episode_returns": returns,
+        "mean_return": float(returns.mean()),
+    }
+    successes = [each.success for each in scores if each.success is not None]
+    if successes:
+        results["episode_successes"] = np.concatenate(successes)
+        results["success_rate"] = 100 * float(results["episode_successes"].mean())
+    return results

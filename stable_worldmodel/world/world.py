@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.outputs import OutputFolder
 from stable_worldmodel._internal.settings import Seed, between, convert, typed
 from stable_worldmodel._internal.streams import SeedCounter, episode_seeds
 from stable_worldmodel.envs import registry
@@ -21,11 +23,10 @@ from stable_worldmodel.episode import Arrays, Episodes
 from stable_worldmodel.policy import BasePolicy, Info
 from stable_worldmodel.shifts import Pipeline, as_specs, stored_specs
 from stable_worldmodel.variation import Factors
-from stable_worldmodel.world import rollouts
-from stable_worldmodel.world.lockstep import Lockstep, Rules
+from stable_worldmodel.world import films, migration, rollouts
+from stable_worldmodel.world.lockstep import Lockstep, Rules, observed_spaces
 from stable_worldmodel.world.rollouts import FramePlan
-from stable_worldmodel.world.scoring import score_episodes
-from stable_worldmodel.wrapper.default import flatten
+from stable_worldmodel.world.scoring import score_episodes, summarize
 
 MAX_ENVS = 100_000
 MAX_STEPS = 1_000_000
@@ -65,7 +66,9 @@ class World:
         **more_env_kwargs: Any,
     ) -> None:
         name = registry.resolve_typed(env_name)
-        arguments = {**(env_kwargs or {}), **more_env_kwargs}
+        is_gymnasium = registry.registration_of(name) is None
+        keywords, image_shape = migration.world_keywords(more_env_kwargs, image_shape, is_gymnasium)
+        arguments = {**(env_kwargs or {}), **keywords}
         scene = StoredScene.read(name) if registry.is_scene_file(name) else None
         env = make_batch(name, **arguments)
         env.prepare(max_episode_steps, channels_last)
@@ -139,16 +142,7 @@ class World:
         """Replace the shifts. The next call must be a reset."""
         env = self.envs
         specs = as_specs(shifts)
-        observed = flatten(env.single_observation_space)
-        if self.image_shape:
-            cameras = [column for column, view in env.views.items() if view.kind == "pixels"]
-            frame = gym.spaces.Box(0, 255, (*self.image_shape, 3), np.uint8)
-            observed |= dict.fromkeys([*cameras, *env.goal_images.values()], frame)
-        named = {key for spec in specs if spec.target == "observation" for key in spec.keys or ()}
-        if named - observed.keys():
-            observed = observed | {
-                key: space for key, space in env.info_spaces().items() if key in named and key not in observed
-            }
+        observed = observed_spaces(env, self.image_shape, specs)
         self.pipeline = Pipeline(specs, observed, env.single_action_space, env, goal_keys=env.goal_keys)
         self.single_observation_space = gym.spaces.Dict(list(self.pipeline.widen(observed).items()))
         self._batch: Lockstep | None = None
@@ -203,6 +197,18 @@ class World:
             self.infos[key] = values.copy() if key in shifted else shown[key]
         observed = self.single_observation_space.spaces
         return {key: values for key, values in shown.items() if key in observed}, self.infos
+
+    @property
+    def rewards(self) -> np.ndarray:
+        return self.infos["reward"]
+
+    @property
+    def terminateds(self) -> np.ndarray:
+        return self.infos["terminated"]
+
+    @property
+    def truncateds(self) -> np.ndarray:
+        return self.infos["truncated"]
 
     def rollout(
         self,
@@ -270,36 +276,49 @@ class World:
         """Store episodes 0 to `episodes` - 1 of the run `seed`; `collect_into` has the further arguments."""
         from stable_worldmodel.world.collection import collect_into  # it imports this module
 
-        collect_into(self, path, episodes, seed, options, **more)
+        collect_into(self, path, episodes, seed, options, **migration.call_keywords(more))
 
     @typed
     def evaluate(
-        self, episodes: EpisodeCount = 100, seed: Seed | None = None, options: Mapping[str, Any] | None = None
+        self,
+        episodes: EpisodeCount = 100,
+        seed: Seed | None = None,
+        options: Mapping[str, Any] | None = None,
+        video: Path | None = None,
+        **more: Any,
     ) -> dict[str, Any]:
         """Score the policy on episodes 0 to `episodes` - 1 of the run `seed`, or without one, of the test stream.
 
         Returns `seeds`, `episode_returns`, `episode_lengths` and `mean_return`; where the env defines success,
         also `episode_successes` and `success_rate`, in percent.
+
+        Args:
+            video: a folder that gets a film of each episode.
         """
+        checks.entries("argument of evaluate", migration.call_keywords(more), ("episodes", "seed", "options", "video"))
         if seed in self.policy.trained_on:
             raise ValueError(f"The policy was trained on episodes of seed {seed}; choose another seed, or none.")
-        batches = list(self._seed_batches(seed, episodes))
-        scores = [score_episodes(self.rollout(seeds, options, pixels=False)) for seeds in batches]
-        returns = np.concatenate([each.returns for each in scores])
-        results: dict[str, Any] = {
-            "seeds": np.concatenate(batches),
-            "episode_lengths": np.concatenate([each.lengths for each in scores]),
-            "episode_returns": returns,
-            "mean_return": float(returns.mean()),
-        }
-        successes = [each.success for each in scores if each.success is not None]
-        if successes:
-            results["episode_successes"] = np.concatenate(successes)
-            results["success_rate"] = 100 * float(results["episode_successes"].mean())
-        return results
+        if video is not None:
+            return self._evaluate_with_films(episodes, seed, options, video)
+        batches = list(self._seed_batches(seed, episodes, self.envs.batch_size))
+        return summarize(batches, [score_episodes(self.rollout(seeds, options, pixels=False)) for seeds in batches])
 
-    def _seed_batches(self, seed: int | None, count: int) -> Iterator[np.ndarray]:
-        size = self.envs.batch_size if self.policy.portable else self.num_envs
+    def _evaluate_with_films(self, count: int, seed: int | None, options: Options, video: Path) -> dict[str, Any]:
+        if self.image_shape is None and not isinstance(self.envs, Simulator):
+            raise ValueError("A film of a Gymnasium env needs frames; give the World an image_shape.")
+        names = films.film_names(count)
+        batches = list(self._seed_batches(seed, count, films.AT_ONCE))
+        scores = []
+        with OutputFolder(video, names) as folder, folder.replacing() as drafts:
+            paths = (drafts / name for name in names)
+            for seeds in batches:
+                played = self.rollout(seeds, options)
+                films.write_films(list(islice(paths, len(seeds))), played, self.envs)
+                scores.append(score_episodes(played))
+        return summarize(batches, scores)
+
+    def _seed_batches(self, seed: int | None, count: int, preferred_size: int) -> Iterator[np.ndarray]:
+        size = preferred_size if self.policy.portable else self.num_envs
         for first in range(0, count, size):
             yield episode_seeds(seed or 0, range(first, min(first + size, count)), test=seed is None)
 
