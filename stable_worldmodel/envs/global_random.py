@@ -1,16 +1,20 @@
-"""Makes the global random generators belong to one episode while a Gymnasium env runs."""
+"""Makes the global random generators belong to one episode while a Gymnasium env runs.
+
+Many envs draw from `np.random`, `random` or torch instead of their own `np_random`. A seed fixes their episodes
+all the same, whatever else shares the batch or the process.
+"""
 
 import os
 import random
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-_FOR_FRAMES = np.random.MT19937(0)
 _lock = threading.RLock()
 
 
@@ -23,56 +27,72 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
+@dataclass
+class GlobalGenerators:
+    """Which global generators the copies of an env may draw from.
+
+    Attributes:
+        used: whether they may use any. Gymnasium's own envs do not.
+        with_torch: whether they use torch's too, which costs the most to swap.
+    """
+
+    used: bool
+    with_torch: bool = False
+
+    def borrowed(self) -> AbstractContextManager[None]:
+        """Keep other threads' envs from the generators, and give the user's program its states back after."""
+        return self._borrowed() if self.used else nullcontext()
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[None]:
+        with _lock:
+            numpy_generator = np.random.get_bit_generator()
+            python_state = random.getstate()
+            saved_torch = torch_state() if self.with_torch else None
+            try:
+                yield
+            finally:
+                np.random.set_bit_generator(numpy_generator)
+                random.setstate(python_state)
+                if saved_torch is not None:
+                    sys.modules["torch"].set_rng_state(saved_torch)
+
+
 class EpisodeGenerators:
-    """One env's own state of `np.random`, of `random` and, if the env uses it, of torch's generator."""
+    """One copy's state of the global generators. Call its methods only while those are borrowed."""
 
-    def __init__(self) -> None:
-        self._numpy = np.random.MT19937(0)
+    def __init__(self, shared: GlobalGenerators) -> None:
+        self._shared = shared
+        self._for_steps = np.random.MT19937(0)
+        self._for_frames = np.random.PCG64(0)
         self._seed = 0
-        self._turns = 0
+        self._steps = 0
 
-    def start(self, seed: int, with_torch: bool) -> None:
-        """Begin an episode. Call this, and `resume`, only within `borrowed`."""
+    def before_reset(self, seed: int) -> None:
         self._seed = seed
-        self._turns = 0
-        self.resume(with_torch)
-        np.random.seed([seed % 2**32, seed // 2**32])
+        self._steps = 0
+        if self._shared.used:
+            self._install(self._for_steps, seed)
+            np.random.seed([seed % 2**32, seed // 2**32])
 
-    def resume(self, with_torch: bool) -> None:
-        """Make the global generators go on with this episode."""
-        np.random.set_bit_generator(self._numpy)
+    def before_step(self) -> None:
+        self._steps += 1
+        if self._shared.used:
+            self._install(self._for_steps, hash((self._seed, self._steps)))
+
+    def before_frame(self) -> None:
+        """Whether a frame is drawn must not change how the episode goes on."""
+        if self._shared.used:
+            frame_seed = hash((self._seed, self._steps, 0))
+            self._install(self._for_frames, frame_seed)
+            np.random.seed(frame_seed % 2**32)
+
+    def _install(self, numpy_generator: np.random.BitGenerator, seed: int) -> None:
+        np.random.set_bit_generator(numpy_generator)
         # Seeding the other two afresh is cheaper than saving and restoring their states.
-        self._turns += 1
-        _seed_others(hash((self._seed, self._turns)), with_torch)
-
-    def lend(self, with_torch: bool) -> None:
-        """Seed the global generators for drawing a frame, which must not change how the episode goes on."""
-        frame_seed = hash((self._seed, self._turns, 0))
-        np.random.set_bit_generator(_FOR_FRAMES)
-        np.random.seed(frame_seed % 2**32)
-        _seed_others(frame_seed, with_torch)
-
-
-def _seed_others(seed: int, with_torch: bool) -> None:
-    random.seed(seed)
-    if with_torch:
-        sys.modules["torch"].default_generator.manual_seed(seed % 2**63)
-
-
-@contextmanager
-def borrowed(with_torch: bool) -> Iterator[None]:
-    """Keep other threads' envs from the global generators, and give the user's program its states back after."""
-    with _lock:
-        numpy_generator = np.random.get_bit_generator()
-        python_state = random.getstate()
-        saved_torch = torch_state() if with_torch else None
-        try:
-            yield
-        finally:
-            np.random.set_bit_generator(numpy_generator)
-            random.setstate(python_state)
-            if saved_torch is not None:
-                sys.modules["torch"].set_rng_state(saved_torch)
+        random.seed(seed)
+        if self._shared.with_torch:
+            sys.modules["torch"].default_generator.manual_seed(seed % 2**63)
 
 
 def torch_state() -> Any:

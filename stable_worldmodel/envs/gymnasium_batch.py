@@ -1,6 +1,7 @@
 """Any Gymnasium env as a batch: one copy per episode."""
 
 import copy
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,34 +10,35 @@ import gymnasium as gym
 import numpy as np
 
 from stable_worldmodel import spaces
-from stable_worldmodel.envs import global_random
 from stable_worldmodel.envs.batch import BatchEnv, Diverged, Options, Outcome
+from stable_worldmodel.envs.global_random import EpisodeGenerators, GlobalGenerators, torch_state
 from stable_worldmodel.envs.gymnasium_entries import SUCCESS_KEYS, ObservedEntry, flat_info, info_entries
 from stable_worldmodel.envs.gymnasium_factors import reset_with_seed, with_derived_factors
-from stable_worldmodel.envs.registry import make_gymnasium
+from stable_worldmodel.envs.registry import make_gymnasium, origin_of
 from stable_worldmodel.envs.views import MAIN_VIEW, View
 from stable_worldmodel.episode import Arrays
 from stable_worldmodel.variation import Factors, take, with_pins
 from stable_worldmodel.wrapper.default import bodies_of, change_factors, flatten, frame_of
 
 _TRIAL_STEPS = 300
+_TORCH_TRIAL_STEPS = 20
 
 
 class _Copy:
-    """One copy of the env, and what it reported last. Use it only within `global_random.borrowed`."""
+    """One copy of the env, and what it reported last. Use it only while the global generators are borrowed."""
 
-    def __init__(self, env_id: str, arguments: Mapping[str, Any], with_torch: bool) -> None:
-        self.generators = global_random.EpisodeGenerators()
-        self.generators.start(0, with_torch)  # all copies are built alike
+    def __init__(self, env_id: str, arguments: Mapping[str, Any], shared: GlobalGenerators) -> None:
+        self.generators = EpisodeGenerators(shared)
+        self.generators.before_reset(0)  # all copies are built alike
         self.env = with_derived_factors(make_gymnasium(env_id, **arguments))
         declares_factors = self.env.has_wrapper_attr("variation_space")
         self.variation_space = self.env.get_wrapper_attr("variation_space") if declares_factors else spaces.Dict()
         self.observation: dict[str, Any] = {}
         self.info: dict[str, Any] = {}
 
-    def reset(self, seed: int, options: dict[str, Any] | None, with_torch: bool, to_pin: Sequence[str] = ()) -> None:
+    def reset(self, seed: int, options: dict[str, Any] | None, to_pin: Sequence[str] = ()) -> None:
         """`to_pin` are drawn here and handed on as pins, for an env that reads the options but knows no ranges."""
-        self.generators.start(seed, with_torch)
+        self.generators.before_reset(seed)
         if self.variation_space.leaves:
             spaces.reset_variation_space(self.variation_space, seed, options)
         if to_pin:
@@ -44,28 +46,22 @@ class _Copy:
         observation, info = reset_with_seed(self.env, seed, options)
         self.observation = flatten(observation)
         self.info = flat_info(info)
-        self._began_with_nan = _has_nan(self.observation)
 
-    def step(self, action: np.ndarray, with_torch: bool) -> tuple[float, bool, bool]:
+    def step(self, action: np.ndarray) -> tuple[float, bool, bool]:
         """Returns the reward, and whether the episode has terminated and is truncated."""
-        self.generators.resume(with_torch)
+        self.generators.before_step()
         observation, reward, terminated, truncated, info = self.env.step(action.copy())
-        observation = flatten(observation)
-        reward = float(np.asarray(reward).item())
-        if not self._began_with_nan and _has_nan(observation):
-            raise Diverged("it observed NaN")
-        self.observation = observation
+        self.observation = flatten(observation)
         self.info = flat_info(info)
-        return reward, bool(terminated), bool(truncated)
+        return reward.item() if hasattr(reward, "item") else reward, bool(terminated), bool(truncated)
 
     @property
     def succeeded(self) -> bool:
         return any(self.info.get(key, False) for key in SUCCESS_KEYS)
 
 
-def _has_nan(observation: Mapping[str, Any]) -> bool:
-    floats = (value for value in observation.values() if isinstance(value, np.ndarray) and value.dtype.kind == "f")
-    return any(np.isnan(value).any() for value in floats)
+def _holds_nan(values: np.ndarray) -> np.ndarray:
+    return np.isnan(values).reshape(len(values), -1).any(1)
 
 
 class GymnasiumBatch(BatchEnv):
@@ -78,7 +74,7 @@ class GymnasiumBatch(BatchEnv):
     def __init__(self, env_id: str, arguments: Mapping[str, Any]) -> None:
         self._env_id = env_id
         self._arguments = {"max_episode_steps": -1, **arguments}
-        self._uses_torch = False
+        self._generators = GlobalGenerators(used=origin_of(env_id) is not None)
         self._copies: list[_Copy] = []
         self._warned_of: set[str] = set()
         self._add_copies(1)
@@ -102,8 +98,8 @@ class GymnasiumBatch(BatchEnv):
         return [each.env for each in self._copies]
 
     def _add_copies(self, count: int) -> None:
-        with global_random.borrowed(self._uses_torch):
-            self._copies += [_Copy(self._env_id, self._arguments, self._uses_torch) for _ in range(count)]
+        with self._generators.borrowed():
+            self._copies += [_Copy(self._env_id, self._arguments, self._generators) for _ in range(count)]
 
     def _name_observations(self, channels_last: bool) -> None:
         own_space = self.envs[0].observation_space
@@ -115,14 +111,16 @@ class GymnasiumBatch(BatchEnv):
     def prepare(self, max_steps: int, channels_last: bool) -> None:
         """Try one episode: an env may mention success or other entries only after some steps, or at its end."""
         self._name_observations(channels_last)
-        torch_before = global_random.torch_state()
-        with global_random.borrowed(with_torch=torch_before is not None):
+        generators = self._generators
+        generators.with_torch = generators.used and torch_state() is not None
+        with generators.borrowed():
             first_observation, infos = self._trial_episode(min(max_steps, _TRIAL_STEPS))
-            self._uses_torch = torch_before is not None and not torch_before.equal(global_random.torch_state())
-        with global_random.borrowed(self._uses_torch):
-            if self._uses_torch:
-                first_observation, _ = self._trial_episode(steps=0)
             repeated_observation, _ = self._trial_episode(steps=0)
+            if generators.with_torch:
+                generators.with_torch = False
+                torch_before = torch_state()
+                self._trial_episode(min(max_steps, _TORCH_TRIAL_STEPS))
+                generators.with_torch = not torch_before.equal(torch_state())
         if repeated_observation != first_observation:
             warnings.warn(
                 f"{self._env_id} starts differently under one seed, so its episodes cannot be repeated or paired. "
@@ -141,7 +139,7 @@ class GymnasiumBatch(BatchEnv):
         first = self._copies[0]
         actions = copy.deepcopy(self.single_action_space)
         actions.seed(0)
-        first.reset(0, None, self._uses_torch)
+        first.reset(0, None)
         observation = {
             key: value.tobytes() if isinstance(value, np.ndarray) else repr(value)
             for key, value in first.observation.items()
@@ -149,7 +147,7 @@ class GymnasiumBatch(BatchEnv):
         infos = [first.info]
         for _ in range(steps):
             try:
-                _, terminated, truncated = first.step(np.asarray(actions.sample())[()], self._uses_torch)
+                _, terminated, truncated = first.step(np.asarray(actions.sample())[()])
             except Diverged:
                 break
             infos.append(first.info)
@@ -170,39 +168,47 @@ class GymnasiumBatch(BatchEnv):
         self.seeds = seeds
         self._running = self._copies[: len(seeds)]
         groups = [(rows, given, *self.split_options(given)) for rows, given in self.groups(len(seeds), options)]
-        with global_random.borrowed(self._uses_torch):
+        with self._generators.borrowed():
             for rows, given, variation, own in groups:
                 leaves = self.variation_space.leaves
                 to_pin = [key for key, bounds in variation.ranges.items() if bounds is not leaves[key].range]
                 shared = {name: value for name, value in (given or {}).items() if name.casefold() != "env_options"}
                 for row in range(len(seeds))[rows]:
                     merged = with_pins({**(own.get("env_options") or {}), **shared}, take(pins or {}, row))
-                    self._running[row].reset(int(seeds[row]), merged or None, self._uses_torch, to_pin)
+                    self._running[row].reset(int(seeds[row]), merged or None, to_pin)
         self.factors = {
             key: np.array([each.variation_space.leaves[key].value for each in self._running], factor.dtype)
             for key, factor in self.variation_space.leaves.items()
         }
-        self._observation: Arrays = {}
-        self._stack_observation(diverged=None)
+        self._observation = self._stacked_observations()
+        floats = {key: values for key, values in self._observation.items() if values.dtype.kind == "f"}
+        self._began_with_nan = {key: _holds_nan(values) for key, values in floats.items()}  # there it is meant
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Outcome:
         reward = np.zeros(len(active))
         terminated = np.zeros(len(active), bool)
         truncated = np.zeros(len(active), bool)
         diverged = np.zeros(len(active), bool)
-        with global_random.borrowed(self._uses_torch):
+        with self._generators.borrowed():
             for row in np.flatnonzero(active).tolist():
                 each = self._running[row]
                 try:
-                    reward[row], terminated[row], truncated[row] = each.step(actions[row], self._uses_torch)
+                    reward[row], terminated[row], truncated[row] = each.step(actions[row])
                 except Diverged:
                     diverged[row] = True
                 if not self._known_keys.issuperset(each.info):
                     self._note_late_keys(each)
+        observation = self._stacked_observations()
+        for key, began_with_nan in self._began_with_nan.items():
+            if math.isnan(observation[key].min(initial=0)):
+                diverged |= active & _holds_nan(observation[key]) & ~began_with_nan
+        if not active.all() or diverged.any():
+            unchanged = ~active | diverged
+            for key, values in observation.items():
+                values[unchanged] = self._observation[key][unchanged]
+        self._observation = observation
         success = np.array([each.succeeded for each in self._running]) if self.has_success else None
-        outcome = Outcome(reward, terminated, success, truncated, diverged if diverged.any() else None)
-        self._stack_observation(outcome.diverged)
-        return outcome
+        return Outcome(reward, terminated, success, truncated, diverged if diverged.any() else None)
 
     def _note_late_keys(self, each: _Copy) -> None:
         if each.succeeded and not self.has_success:
@@ -210,15 +216,9 @@ class GymnasiumBatch(BatchEnv):
         late = [key for key in each.info if key not in self._known_keys and key not in SUCCESS_KEYS]
         self._warn_of(late, "only some episodes have them; put them into every step's info")
 
-    def _stack_observation(self, diverged: np.ndarray | None) -> None:
+    def _stacked_observations(self) -> Arrays:
         observations = [each.observation for each in self._running]
-        earlier = self._observation
-        self._observation = {}
-        for entry in self._observed:
-            self._observation |= entry.stack(observations)
-        if diverged is not None:
-            for key, values in self._observation.items():
-                values[diverged] = earlier[key][diverged]  # the env may have written into its last arrays
+        return {key: values for entry in self._observed for key, values in entry.stack(observations).items()}
 
     def observation(self) -> Arrays:
         return self._observation
@@ -233,9 +233,9 @@ class GymnasiumBatch(BatchEnv):
 
     def frames(self, shape: tuple[int, int], view: View = MAIN_VIEW) -> np.ndarray:
         frames = []
-        with global_random.borrowed(self._uses_torch):
+        with self._generators.borrowed():
             for each in self._running:
-                each.generators.lend(self._uses_torch)
+                each.generators.before_frame()
                 frames.append(frame_of(each.env, shape))
         return np.array(frames)
 

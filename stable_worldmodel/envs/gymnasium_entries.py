@@ -9,15 +9,10 @@ import gymnasium as gym
 import numpy as np
 
 from stable_worldmodel._internal.records import plain
-from stable_worldmodel.episode import ACTIONS, CLEAN, LABEL, Arrays, ImageLayout, frame_names, image_layout
+from stable_worldmodel.episode import LABEL, Arrays, ImageLayout, frame_names, image_layout
+from stable_worldmodel.wrapper.default import is_reserved, observation_column
 
 SUCCESS_KEYS = ("success", "is_success")
-
-_RESERVED = {*ACTIONS, "reward", "terminated", "truncated", "success", "step_idx", "seed", "ep_len", "ep_offset"}
-
-
-def _is_reserved(key: str) -> bool:
-    return key in _RESERVED or key.startswith((LABEL, CLEAN))
 
 
 def _texts(values: Iterable[Any]) -> np.ndarray:
@@ -41,7 +36,7 @@ class ObservedEntry:
 
     @classmethod
     def of(cls, key: str, space: gym.Space, channels_last: bool) -> "ObservedEntry":
-        column = f"observation.{key}" if _is_reserved(key) else key
+        column = observation_column(key)
         layout = None
         if channels_last and isinstance(space, gym.spaces.Box):
             is_unit_range = bool(np.all(space.low == 0) and np.all(space.high == 1))
@@ -96,7 +91,7 @@ class InfoEntry:
 
 def flat_info(info: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested entries under dotted keys. Those whose names start with `_` are private."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in info.items():
         key = f"{prefix}{name}"
         if isinstance(value, dict):
@@ -119,7 +114,7 @@ def info_entries(infos: Sequence[Mapping[str, Any]], observed: Iterable[str]) ->
         if form is None:
             unstorable.append(key)
         else:
-            column = f"info.{key}" if _is_reserved(key) or key in observed else key
+            column = f"info.{key}" if is_reserved(key) or key in observed else key
             entries.append(InfoEntry(key, column.replace("/", "_"), *form))
     return entries, unstorable
 

@@ -33,6 +33,10 @@ def make_batch(env_id: str | Path, /, **arguments: Any) -> BatchEnv:
     if not isinstance(env, BatchEnv):
         raise ValueError(f"{env_id} must be a Simulator. Register a Gymnasium env with gym.register.")
 
+    for name in ("single_action_space", "state_sizes") if isinstance(env, Simulator) else ():
+        if not hasattr(env, name):
+            raise ValueError(f"{type(env).__name__} must set `{name}`.")
+
     if registration.recipe is not None:
         env.recipe = registration.recipe
     env.policies = {**env.policies, **registration.policies}

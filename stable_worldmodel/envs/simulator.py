@@ -22,7 +22,7 @@ class Simulator(BatchEnv):
     """An env written as pure functions of (state, factors), batch first.
 
     A state is one float64 row that holds all that exact replay needs; infos and files carry it as
-    `sim_state`. A goal is a state too. Write `initial`, `advance`, `observe` and `render`; the rest is optional.
+    `sim_state`. A goal is a state too. Write `initial`, `advance` and `render`; the rest is optional.
 
     Attributes:
         state_sizes: the lengths that `options['state']` may have; the last is the full state.
@@ -51,12 +51,12 @@ class Simulator(BatchEnv):
         """The next states, NaN in a row that has diverged. Rows where `active` is false may be skipped."""
 
     @abstractmethod
-    def observe(self, state: np.ndarray, factors: Factors) -> Arrays:
-        """See `observation`."""
-
-    @abstractmethod
     def render(self, state: np.ndarray, factors: Factors, shape: tuple[int, int]) -> np.ndarray:
         """Frames for any number of rows. What moves by itself may read `factors.get('step_idx', 0)`."""
+
+    def observe(self, state: np.ndarray, factors: Factors) -> Arrays:
+        """The observation's arrays by name; by default the state."""
+        return {"observation": state.astype(np.float32)}
 
     def render_view(self, state: np.ndarray, factors: Factors, shape: tuple[int, int], view: View) -> np.ndarray:
         """Like `render`. Override it to draw further cameras, depth or masks."""
@@ -132,7 +132,7 @@ class Simulator(BatchEnv):
         errors = goals.errors(self.places(start, factors), self.places(goal, factors), self.tolerance, self.objects)
         return (errors > goals.MOVED).any(0)
 
-    # What the env is scored by follows from the methods that it has. A class attribute overrules each.
+    # These follow from the methods that the env has. An attribute overrules each.
 
     @cached_property
     def has_reward(self) -> bool:  # type: ignore[override]
@@ -153,6 +153,11 @@ class Simulator(BatchEnv):
         trial = self._trial(episodes=1)
         trial.has_success = False  # `score` may ask
         return Outcome(*trial.score(trial.state, trial.idle_action())).success is not None
+
+    @cached_property
+    def single_observation_space(self) -> gym.Space:  # type: ignore[override]
+        entries = _unbounded_spaces(self._trial(episodes=1).observation())
+        return entries["observation"] if list(entries) == ["observation"] else gym.spaces.Dict(list(entries.items()))
 
     def _overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Simulator, method)
@@ -258,11 +263,7 @@ class Simulator(BatchEnv):
     def info_spaces(self) -> dict[str, gym.Space]:
         state = np.zeros((1, self.state_sizes[-1]))
         entries = {**self.describe(state), "sim_state": state}
-        return {
-            key: gym.spaces.Box(-np.inf, np.inf, values.shape[1:], values.dtype.type)
-            for key, values in entries.items()
-            if values.dtype.kind == "f"
-        }
+        return _unbounded_spaces({key: values for key, values in entries.items() if values.dtype.kind == "f"})
 
     def add_view(self, kind: str) -> None:
         """Also draw `depth` or a `mask` from every camera."""
@@ -289,3 +290,14 @@ class Simulator(BatchEnv):
             return self.render_view(state[rows], take(factors, rows), shape, view)
 
         return LazyColumn((len(state), *view.frame_shape(shape)), view.dtype, draw)
+
+
+def _unbounded_spaces(entries: Arrays) -> dict[str, gym.Space]:
+    """For each array, the space of all rows of that shape and dtype."""
+    spaces: dict[str, gym.Space] = {}
+    for key, values in entries.items():
+        low, high = (0, 1) if values.dtype == bool else (-np.inf, np.inf)
+        if values.dtype.kind in "iu":
+            low, high = np.iinfo(values.dtype).min, np.iinfo(values.dtype).max
+        spaces[key] = gym.spaces.Box(low, high, values.shape[1:], values.dtype.type)
+    return spaces

@@ -6,12 +6,17 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from stable_worldmodel._internal.memory import memory_limit
 from stable_worldmodel.envs.batch import BatchEnv, Options, Outcome
 from stable_worldmodel.envs.simulator import Simulator
 from stable_worldmodel.episode import Arrays, padding
 from stable_worldmodel.shifts import Pipeline, ShiftSpec
 from stable_worldmodel.variation import Factors
 from stable_worldmodel.wrapper.default import as_actions, flatten, labels
+
+_FRAME_COPIES = 4  # this step's and the last one's, each here and as handed out
+_FRAMES_WHILE_SHIFTING = 8  # two arrays of float32
+_ALWAYS_FITS = 2**28
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,22 @@ def observed_spaces(env: BatchEnv, image_shape: tuple[int, int] | None, specs: l
     return observed
 
 
+def _require_memory(env: BatchEnv, pipeline: Pipeline, rules: Rules, count: int) -> None:
+    """Refuse a batch whose frames of one step would not fit."""
+    if rules.image_shape is None:
+        return
+    pictures = _FRAME_COPIES * (len(env.views) + len(env.goal_images))
+    if not pipeline.keys.isdisjoint(env.views):
+        pictures += _FRAMES_WHILE_SHIFTING
+    height, width = rules.image_shape
+    bytes_per_env = pictures * height * width * 3
+    if count * bytes_per_env > _ALWAYS_FITS and count * bytes_per_env > memory_limit():
+        raise ValueError(
+            f"{count:,} envs at {height} x {width} px need about {count * bytes_per_env / 2**30:,.0f} GiB for their "
+            f"frames, and {memory_limit() / 2**30:,.0f} GiB are available. Lower num_envs or image_shape."
+        )
+
+
 class Lockstep:
     """Resets the env, and then steps it under the pipeline's shifts.
 
@@ -54,6 +75,7 @@ class Lockstep:
         clean: the observation and the frames as the env gives them.
         shown: the same after the shifts.
         truth: the env's info, the factors' labels and `progress`.
+        unscored_goals: the goal images that are only for show, in an env that is scored by reward.
         done: which episodes have ended.
         diverged: which of those ended because their simulation became unstable.
     """
@@ -64,6 +86,7 @@ class Lockstep:
         self.env = env
         self.pipeline = pipeline
         self.rules = rules
+        _require_memory(env, pipeline, rules, len(seeds))
         pipeline.reset(seeds, lambda shifted: env.reset(seeds, options, pins | shifted))
 
         self.done = np.zeros(len(seeds), bool)
@@ -74,6 +97,8 @@ class Lockstep:
             self._runs_past_success = env.state_given & ~env.goal_given
         self.views = env.views if rules.image_shape else {}
         self.goal_frames = self._draw_goals()
+        goal_counts = isinstance(env, Simulator) and (env.has_goal or env.goal_given.any())
+        self.unscored_goals = [] if goal_counts else list(self.goal_frames)
         self._labelled: Factors | None = None
         self.progress = self._progress_at_reset(seeds)
         self._observe()

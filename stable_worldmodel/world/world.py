@@ -12,7 +12,7 @@ import numpy as np
 
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.outputs import OutputFolder
-from stable_worldmodel._internal.settings import Seed, between, convert, typed
+from stable_worldmodel._internal.settings import ImageShape, Seed, between, convert, typed
 from stable_worldmodel._internal.streams import SeedCounter, episode_seeds
 from stable_worldmodel.envs import registry
 from stable_worldmodel.envs.batch import BatchEnv, Options
@@ -56,7 +56,7 @@ class World:
         self,
         env_name: str | Path,
         num_envs: EnvCount = 1,
-        image_shape: Any = "auto",
+        image_shape: ImageShape | Literal["auto"] | None = "auto",
         max_episode_steps: StepCount = 100,
         shifts: Any = None,
         terminate_on_success: bool = True,
@@ -190,7 +190,7 @@ class World:
     def _hand_out(self, batch: Lockstep) -> tuple[Arrays, Arrays]:
         """The observation and the info, in arrays that nothing here will read or write again."""
         shifted = self.pipeline.keys
-        unread = () if self.policy.reads_pixels else batch.views.keys() - shifted
+        unread = set() if self.policy.reads_pixels else {*batch.views, *batch.unscored_goals} - shifted
         shown = {key: values if key in unread else values.copy() for key, values in batch.shown.items()}
         self.infos = rollouts.copies(batch.truth)
         for key, values in batch.clean.items():
@@ -332,7 +332,6 @@ class World:
         self.close()
 
 
-def _frame_size(image_shape: tuple[int, int] | Literal["auto"] | None, env: BatchEnv) -> tuple[int, int] | None:
-    is_auto = isinstance(image_shape, str) and image_shape.casefold() == "auto"
-    shape = env.image_shape if is_auto else image_shape
+def _frame_size(image_shape: ImageShape | Literal["auto"] | None, env: BatchEnv) -> tuple[int, int] | None:
+    shape = env.image_shape if image_shape == "auto" else image_shape
     return None if shape is None else checks.image_shape(shape)

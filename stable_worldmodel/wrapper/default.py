@@ -9,7 +9,9 @@ from PIL import Image
 
 from stable_worldmodel import spaces
 from stable_worldmodel._internal import checks
-from stable_worldmodel.episode import LABEL, padding
+from stable_worldmodel.episode import ACTIONS, CLEAN, LABEL, padding
+
+_RESERVED = {*ACTIONS, "reward", "terminated", "truncated", "success", "step_idx", "seed", "ep_len", "ep_offset"}
 
 
 def labels(factors: Mapping[str, Any]) -> dict[str, Any]:
@@ -19,23 +21,32 @@ def labels(factors: Mapping[str, Any]) -> dict[str, Any]:
 
 def flatten(tree: Any, name: str = "") -> dict[str, Any]:
     """The leaves of an observation, or of its space, under dotted keys. A bare one is `observation`."""
+    if isinstance(tree, np.ndarray):
+        return {name or "observation": tree}
     if isinstance(tree, Mapping | gym.spaces.Dict):
-        children = tree.items()
+        children = {f"{name}.{key}" if name else str(key): child for key, child in tree.items()}
     elif isinstance(tree, tuple | gym.spaces.Tuple):
-        children, name = enumerate(tree), name or "observation"  # type: ignore[assignment]
+        children = {f"{name or 'observation'}.{index}": child for index, child in enumerate(tree)}
     else:
         return {name or "observation": tree}
-    flat = {}
-    for key, child in children:
-        flat.update(flatten(child, f"{name}.{key}" if name else key))
-    return flat
+    return {key: leaf for path, child in children.items() for key, leaf in flatten(child, path).items()}
+
+
+def is_reserved(key: str) -> bool:
+    """Whether infos and datasets have an entry of their own by this name."""
+    return key in _RESERVED or key.startswith((LABEL, CLEAN))
+
+
+def observation_column(key: str) -> str:
+    """The name of an observation entry in infos and datasets: its own, unless that is taken."""
+    return f"observation.{key}" if is_reserved(key) else key
 
 
 def nest(flat: Mapping[str, Any], like: Any, name: str = "") -> Any:
     """Undo `flatten`, into the structure of an observation, or of a space if the leaves are spaces."""
     of_spaces = isinstance(next(iter(flat.values()), None), gym.Space)
     if isinstance(like, Mapping | gym.spaces.Dict):
-        pairs = [(key, nest(flat, child, f"{name}.{key}" if name else key)) for key, child in like.items()]
+        pairs = [(key, nest(flat, child, f"{name}.{key}" if name else str(key))) for key, child in like.items()]
         return gym.spaces.Dict(pairs) if of_spaces else dict(pairs)
     if isinstance(like, tuple | gym.spaces.Tuple):
         children = tuple(nest(flat, child, f"{name or 'observation'}.{i}") for i, child in enumerate(like))
@@ -52,11 +63,17 @@ def as_actions(actions: Any, space: Any, count: int) -> np.ndarray:
     if not np.isfinite(given).all():
         raise ValueError(f"Actions must be finite, got {given.tolist()}.")
     result = given.astype(space.dtype).reshape(shape)
-    if space.dtype.kind != "f" and not (
-        np.array_equal(result.ravel(), given.ravel()) and all(map(space.contains, result))
-    ):
-        raise ValueError(f"Actions must lie in {space}, got {given.tolist()}.")
+    if space.dtype.kind != "f":
+        is_whole = np.array_equal(result.ravel(), given.ravel())
+        if not is_whole or not _all_within(result, space):
+            raise ValueError(f"Actions must lie in {space}, got {given.tolist()}.")
     return result
+
+
+def _all_within(actions: np.ndarray, space: gym.Space) -> bool:
+    if isinstance(space, gym.spaces.Discrete):
+        return bool(space.start <= actions.min() and actions.max() < space.start + space.n)
+    return all(map(space.contains, actions))
 
 
 def resize(frame: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -121,20 +138,21 @@ class EverythingToInfoWrapper(gym.Wrapper):
         observation, info = self.env.reset(seed=seed, options=options)
         self._steps = 0
         action = padding(self.action_space.shape or (), self.action_space.dtype)
-        return observation, self._everything(observation, action, np.nan, False, False, info)
+        return observation, self._everything(observation, info, action, reward=np.nan)
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
-        info = self._everything(observation, np.array(action), reward, terminated, truncated, info)
+        info = self._everything(observation, info, np.array(action), reward, terminated, truncated)
         return observation, reward, terminated, truncated, info
 
     def _everything(
-        self, observation: Any, action: Any, reward: Any, terminated: Any, truncated: Any, info: dict
+        self, observation: Any, info: dict, action: Any, reward: Any, terminated: Any = False, truncated: Any = False
     ) -> dict[str, Any]:
+        observed = {observation_column(key): np.array(value) for key, value in flatten(observation).items()}
         return {
             **info,
-            **{key: np.array(value) for key, value in flatten(observation).items()},
+            **observed,
             **labels({key: leaf.value.copy() for key, leaf in self.variation_space.leaves.items()}),
             "action": action,
             "reward": float(reward),

@@ -137,7 +137,7 @@ def test_expert_solves_two_room():
     [
         (lambda: swm.World("swm/PushT-v2"), "Did you mean 'swm/PushT-v1'"),
         (lambda: swm.World(ENVS[0], 0), "num_envs"),
-        (lambda: swm.World(ENVS[0], image_shape=(64, 64, 3)), "height, width"),
+        (lambda: swm.World(ENVS[0], image_shape=(64, 64, 3)), "image_shape must be"),
         (lambda: swm.World(ENVS[0], with_targte=True), "'with_target'"),
         (lambda: swm.World(ENVS[0], 2).reset(seed=[1]), "1 seeds for 2"),
         (lambda: swm.World(ENVS[0]).reset(seed=-1), "seed"),

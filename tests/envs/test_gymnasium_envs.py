@@ -1,0 +1,229 @@
+"""A plain Gymnasium env gives sane data: a seed fixes its episodes, and nothing that it reports is lost."""
+
+import random
+import warnings
+
+import gymnasium as gym
+import h5py
+import numpy as np
+import pytest
+
+import stable_worldmodel as swm
+from stable_worldmodel import spaces
+from stable_worldmodel._internal.streams import episode_seeds
+from stable_worldmodel.envs import WorldSettings
+from stable_worldmodel.episode import image_layout
+
+SEEDS = episode_seeds(0, range(5))
+NUMBER = gym.spaces.Box(-np.inf, np.inf, (1,))
+
+
+def world_of(observation_space, observe, info=lambda env: {}, **settings):
+    """A World whose env reports what two functions of it say."""
+
+    class Scripted(gym.Env):
+        action_space = gym.spaces.Discrete(3)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.episode_seed = seed
+            self.t = 0
+            return observe(self), info(self)
+
+        def step(self, action):
+            self.t += 1
+            return observe(self), 0.0, False, False, info(self)
+
+    Scripted.observation_space = observation_space
+    gym.registry.pop("test/Scripted-v0", None)
+    gym.register("test/Scripted-v0", Scripted, disable_env_checker=True)
+    return swm.World("test/Scripted-v0", max_episode_steps=4, **settings)
+
+
+def from_torch():
+    return pytest.importorskip("torch").rand(1).item()
+
+
+@pytest.mark.parametrize("draw", [np.random.normal, random.random, from_torch])
+def test_a_seed_fixes_an_env_that_draws_from_a_global_generator(draw, tmp_path):
+    draw()
+    world = world_of(NUMBER, lambda env: np.float32([draw()]))
+    together = world.rollout(SEEDS).columns["observation"]
+    alone = np.concatenate([world.rollout(SEEDS[[i]]).columns["observation"] for i in range(5)])
+    np.testing.assert_array_equal(alone, together)
+    assert len(np.unique(together)) == len(together)
+    world.collect(tmp_path / "d.h5", 5, workers=3)
+    with h5py.File(tmp_path / "d.h5") as file:
+        np.testing.assert_array_equal(file["observation"], together)
+
+
+def test_the_users_own_global_draws_are_undisturbed():
+    world = world_of(NUMBER, lambda env: np.float32([np.random.rand() + random.random()]))
+    np.random.seed(1)
+    random.seed(1)
+    world.rollout(SEEDS)
+    assert (np.random.rand(), random.random()) == (np.random.RandomState(1).rand(), random.Random(1).random())
+
+
+def test_an_env_that_no_seed_can_fix_is_reported():
+    with pytest.warns(UserWarning, match="starts differently under one seed"):
+        world_of(NUMBER, lambda env: np.float32([np.random.default_rng().random()]))
+
+
+def test_an_env_that_takes_only_32_bit_seeds_runs():
+    world = world_of(NUMBER, lambda env: np.float32([np.random.RandomState(env.episode_seed).rand()]))
+    episodes = world.rollout(SEEDS)
+    assert len(np.unique(episodes.columns["observation"][episodes.offsets])) == 5
+
+
+def test_text_and_entries_with_taken_names_are_stored(tmp_path):
+    space = gym.spaces.Dict(action=NUMBER, reward=NUMBER, task=gym.spaces.Text(8))
+    world = world_of(space, lambda env: {"action": np.float32([env.t]), "reward": np.float32([7]), "task": "left"})
+    world.collect(tmp_path / "d.h5", 1)
+    with h5py.File(tmp_path / "d.h5") as file:
+        assert file["observation.action"][:, 0].tolist() == [0, 1, 2, 3, 4]
+        assert file["observation.reward"][:, 0].tolist() == [7] * 5
+        assert file["task"].asstr()[:].tolist() == ["left"] * 5
+        assert set(file["action"][:4].tolist()) <= {0, 1, 2}
+
+
+def test_every_info_entry_is_stored_or_named(tmp_path):
+    def info(env):
+        after_reset = {"speed": 2.5 * env.t} if env.t else {}
+        return {
+            "arm": {"grip": env.t > 2},
+            "phase": "go",
+            "seed": 9,
+            "thing": object(),
+            "_own": object(),
+            **after_reset,
+        }
+
+    with pytest.warns(UserWarning, match=r"\['thing'\] are left out"):
+        world = world_of(NUMBER, lambda env: np.float32([0]), info)
+    world.collect(tmp_path / "d.h5", 1)
+    with h5py.File(tmp_path / "d.h5") as file:
+        assert file["speed"][1:].tolist() == [2.5, 5, 7.5, 10]
+        assert file["arm.grip"][:].tolist() == [False, False, False, True, True]
+        assert file["phase"].asstr()[0] == "go"
+        assert (file["info.seed"][0], file["seed"][0]) == (9, 0)
+
+
+def test_an_info_entry_that_only_later_episodes_have_is_named():
+    world = world_of(NUMBER, lambda env: np.float32([0]), lambda env: {"bonus": 1.0} if env.episode_seed else {})
+    with pytest.warns(UserWarning, match="bonus"):
+        world.rollout(SEEDS)
+
+
+def test_nan_ends_only_its_own_episode():
+    world = world_of(NUMBER, lambda env: np.float32([np.nan if env.episode_seed == SEEDS[1] and env.t == 2 else 1]))
+    episodes = world.rollout(SEEDS, allow_divergence=True)
+    assert episodes.diverged.tolist() == [False, True, False, False, False]
+    assert np.isfinite(episodes.columns["observation"]).all()
+
+
+OLDER, NEWEST = np.random.default_rng(0).integers(0, 256, (2, 20, 24, 3), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("value", "newest", "older"),
+    [
+        (NEWEST.transpose(2, 0, 1), NEWEST, None),
+        (NEWEST[..., 0], NEWEST[..., :1], None),
+        (NEWEST[None, ..., 0], NEWEST[..., :1], None),
+        (np.float32(NEWEST / 255), NEWEST, None),
+        (np.stack([OLDER, NEWEST]), NEWEST, OLDER),
+        (np.stack([OLDER, NEWEST]).transpose(0, 3, 1, 2), NEWEST, OLDER),
+        (np.stack([OLDER, NEWEST])[..., 0], NEWEST[..., :1], OLDER[..., :1]),
+        (np.stack([OLDER[..., 0], NEWEST[..., 0]], -1), NEWEST[..., :1], OLDER[..., :1]),
+        (np.concatenate([OLDER, NEWEST], -1), NEWEST, OLDER),
+        (np.concatenate([OLDER, NEWEST], -1).transpose(2, 0, 1), NEWEST, OLDER),
+    ],
+    ids=lambda value: str(np.shape(value)),
+)
+def test_images_arrive_channels_last_whatever_their_layout(value, newest, older):
+    space = gym.spaces.Box(0, 255 if value.dtype == np.uint8 else 1, value.shape, value.dtype)
+    world = world_of(space, lambda env: value)
+    observation, _ = world.reset(seed=0)
+    np.testing.assert_array_equal(observation.pop("observation")[0], newest)
+    np.testing.assert_equal(observation, {} if older is None else {"observation.previous_1": older[None]})
+    assert world.envs.default_observations == ("observation",)
+
+    of_release_0_2 = recorded_world({"env_name": world.env_name})
+    np.testing.assert_array_equal(of_release_0_2.reset(seed=0)[0]["observation"][0], value)
+
+
+def recorded_world(record):
+    return swm.World.from_settings(WorldSettings.from_json(record))
+
+
+@pytest.mark.parametrize("shape", [(128,), (4, 17), (8, 8), (3, 4, 4), (20, 20, 20)])
+def test_small_tables_are_no_images(shape):
+    assert image_layout(shape, np.uint8) is None
+
+
+class Chooser(gym.Env):
+    action_space = gym.spaces.Discrete(2)
+    observation_space = NUMBER
+
+    def __init__(self, env_name="push", num_envs=0, slippery=True):
+        self.given = (env_name, num_envs, slippery)
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([0]), {}
+
+    def step(self, action):
+        return np.float32([0]), 0.0, False, False, {}
+
+
+gym.register("test/Chooser-v0", Chooser)
+
+
+def test_env_kwargs_are_kept_apart_from_the_worlds_and_no_is_false():
+    world = swm.World("test/Chooser-v0", 2, env_kwargs={"env_name": "reach", "num_envs": 7}, slippery="no")
+    again = recorded_world(world.to_settings().to_json())
+    assert world.envs.envs[0].unwrapped.given == again.envs.envs[0].unwrapped.given == ("reach", 7, False)
+
+
+class WrittenForGalilai(gym.Env):
+    """It resets its variation space by hand, draws its goal from it, and orders its draws."""
+
+    action_space = gym.spaces.Box(-1, 1, (1,))
+    observation_space = gym.spaces.Box(-99, 99, (3,))
+
+    def __init__(self, render_mode=None):
+        wall = spaces.Dict({"x": spaces.Box(0, 4, (1,), np.float32([2]), limits=(0, 8))})
+        agent = spaces.Dict({"x": spaces.Box(0, 10, (1,), np.float32([9]), self.is_right_of_wall)})
+        self.variation_space = spaces.Dict({"agent": agent, "wall": wall}, sampling_order=["wall", "agent"])
+
+    def is_right_of_wall(self, x):
+        return x[0] > self.variation_space["wall"]["x"].value[0]
+
+    def reset(self, seed=None, options=None):
+        space = self.variation_space
+        options = options or {}
+        space.seed(seed)
+        space.reset()
+        space.update(set(options.get("variation", ["agent.x"])))
+        goal = space.sample(set_value=False)["agent"]["x"]
+        if "variation_values" in options:
+            space["wall"].set_value({"x": options["variation_values"]["wall.x"]})
+        self.observation = np.concatenate([space["agent"]["x"].value, space["wall"]["x"].value, goal])
+        return self.observation, {}
+
+    def step(self, action):
+        return self.observation, 0.0, False, False, {}
+
+
+def test_an_env_written_for_galilais_library_runs_unchanged():
+    swm.envs.register(id="test/Galilai-v0", entry_point=WrittenForGalilai)
+    with warnings.catch_warnings(action="error"):
+        world = swm.World("test/Galilai-v0", num_envs=32, add_pixels=False, goal_conditioned=True)
+    observation, info = world.reset(seed=0, options={"variation": ["all"]})
+    agent, wall, _ = observation["observation"].T
+    assert (agent > wall).all() and len(np.unique(wall)) == 32
+    np.testing.assert_array_equal(info["variation.wall.x"][:, 0], wall)
+    np.testing.assert_equal(world.reset(seed=0, options={"variation": ["all"]})[0], observation)
+
+    observation, _ = world.reset(seed=0, options={"variation_held_out": ["wall.x"]})
+    assert (observation["observation"][:, 1] > 4).all()
