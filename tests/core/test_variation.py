@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 import stable_worldmodel as swm
 from stable_worldmodel import spaces
 from stable_worldmodel.episode import factors_of
+from stable_worldmodel.variation import Variation, contrast
 
 ENVS = ["swm/PushT-v1", "swm/TwoRoom-v1"]
 WORLDS = {name: swm.World(name, 16, None) for name in ENVS}
@@ -175,3 +176,68 @@ def test_space_methods():
     assert space["ball.size"].value == 2 and space.contains(space.sample())
     space.reset()
     assert space["ball.size"].value == 4
+
+
+def test_a_leaf_honours_its_constrain_fn():
+    odd = spaces.Discrete(20, 1, lambda n: n % 2 == 1)
+    odd.seed(0)
+    draws = [odd.sample() for _ in range(30)]
+    assert all(n % 2 for n in draws) and len(set(draws)) > 5 and odd.value == draws[-1]
+    odd.sample(set_value=False)
+    assert odd.value == draws[-1] and odd.check() and not odd.contains(4)
+    for setter in (odd.set_value, odd.set_init_value):
+        with pytest.raises(ValueError, match="constrain_fn"):
+            setter(4)
+    odd.set_init_value(7)
+    odd.reset()
+    assert odd.value == 7
+    with pytest.raises(RuntimeError, match="after 3 draws"):
+        spaces.Box(0, 1, (2,), constrain_fn=lambda x: False).sample(max_tries=3)
+
+
+def chain():
+    """Three numbers that must rise, declared in another order than they are drawn in."""
+
+    def above(key):
+        return spaces.Box(0, 1, (), constrain_fn=lambda x: x > space[key].value)
+
+    leaves = {"c": above("b"), "b": above("a"), "a": spaces.Box(0, 0.8, ())}
+    space = spaces.Dict(spaces_dict=leaves, init_value={"a": 0.1, "c": 0.9}, sampling_order=["a", "b"])
+    return space
+
+
+def test_constraints_that_read_other_factors_hold_however_values_are_drawn():
+    space = chain()
+    assert space.sampling_order == ["a", "b", "c"] and space.check() and space.init_value["c"] == np.float32(0.9)
+    for seed in range(30):
+        for keys in (["all"], ["a"], ["b"]):
+            spaces.reset_variation_space(space, seed, {"variation": keys})
+            assert space["a"].value < space["b"].value < space["c"].value
+        drawn = space.sample()
+        assert drawn["a"] < drawn["b"] < drawn["c"] and drawn == space.value
+
+
+def test_a_refused_value_changes_nothing():
+    space = chain()
+    with pytest.raises(ValueError, match="constrain_fn"):
+        space.set_value({"a": 0.7, "b": 0.6})
+    space.sample(set_value=False)
+    assert space.value == space.init_value
+    space.set_value({"a": 0.7})
+    assert not space.check()
+
+
+def test_a_new_factor_changes_no_other_factors_draws():
+    old = WORLDS[ENVS[1]].envs.variation_space
+    leaves = {"lamp.color": spaces.RGBBox(init_value="white"), **old.leaves}
+    new = spaces.Dict(leaves, [*contrast("lamp.color", "background.color"), *old.constraints], old.always)
+    options = {"variation": ["agent", "wall", "background.color"]}
+    before = Variation(old, options).draw(np.arange(50))
+    after = Variation(new, {"variation": [*options["variation"], "lamp"]}).draw(np.arange(50))
+    np.testing.assert_equal({key: after[key] for key in before}, before)
+
+
+def test_a_factor_without_bounds_draws_finite_values():
+    space = spaces.Dict(wind=spaces.Box(0, np.inf, (2,)))
+    wind = Variation(space, {"variation": ["all"]}).draw(np.arange(20))["wind"]
+    assert np.isfinite(wind).all() and wind.min() >= 0 and wind.max() > 0

@@ -10,6 +10,7 @@ import stable_worldmodel as swm
 from stable_worldmodel._internal.streams import TEST_BIT, Streams, episode_seeds
 from stable_worldmodel.envs.two_room import ExpertPolicy
 from stable_worldmodel.episode import factors_of
+from stable_worldmodel.world import films
 
 ENVS = ["swm/PushT-v1", "swm/TwoRoom-v1"]
 ALL = {"variation": ["all"]}
@@ -141,6 +142,12 @@ def test_expert_solves_two_room():
         (lambda: swm.World(ENVS[0], with_targte=True), "'with_target'"),
         (lambda: swm.World(ENVS[0], 2).reset(seed=[1]), "1 seeds for 2"),
         (lambda: swm.World(ENVS[0]).reset(seed=-1), "seed"),
+        (lambda: swm.World(ENVS[0], 100_000, 4096).reset(), "Lower num_envs or image_shape"),
+        (lambda: swm.World(ENVS[0]).set_policy("exprt"), "Unknown policy"),
+        (lambda: swm.World(ENVS[0]).evaluate(vidoe="films"), "Did you mean 'video'"),
+        (lambda: swm.World(ENVS[0], extra_wrappers=[print]), "gym.register"),
+        (lambda: swm.World(ENVS[0]).collect("d.lance", 1, format="lance"), "HDF5"),
+        (lambda: swm.World(ENVS[0]).evaluate(dataset="d.h5", eval_budget=50), "swm.evaluate"),
     ],
 )
 def test_bad_arguments_name_their_cause(call, message):
@@ -171,3 +178,23 @@ def test_a_policy_set_within_an_episode_sees_frames_that_the_user_has_not_writte
     world.set_policy(lambda info: seen.append(info["pixels"]) or np.zeros((2, 2)))
     world.step()
     assert np.array_equal(seen[0], original)
+
+
+@pytest.mark.parametrize("with_av", [True, False])
+def test_evaluate_films_each_episode_beside_its_goal_and_scores_as_without(with_av, tmp_path, monkeypatch):
+    av = pytest.importorskip("av")
+    monkeypatch.setattr(films, "find_spec", lambda name: with_av)
+    world = swm.World("swm/TwoRoom-v1", image_shape=(33, 32), max_episode_steps=6)
+    np.testing.assert_equal(world.evaluate(18, seed=0, video=tmp_path), world.evaluate(18, seed=0))
+
+    last = tmp_path / f"episode_17.{'mp4' if with_av else 'gif'}"
+    with av.open(str(last)) as film:
+        frames = np.array([frame.to_ndarray(format="rgb24") for frame in film.decode()], int)
+    observation, _ = world.reset(seed=episode_seeds(0, [17]))
+    assert len(frames) == 7
+    assert np.abs(frames[0, :33, :32] - observation["pixels"][0]).mean() < 5
+    assert np.abs(frames[-1, :33, 34:] - observation["goal"][0]).mean() < 5
+
+    last.write_text("the user's own")
+    with pytest.raises(ValueError, match="in the way"):
+        world.evaluate(18, video=tmp_path)

@@ -87,6 +87,7 @@ def test_text_and_entries_with_taken_names_are_stored(tmp_path):
         assert set(file["action"][:4].tolist()) <= {0, 1, 2}
 
 
+@pytest.mark.filterwarnings("ignore:.*are left out")
 def test_every_info_entry_is_stored_or_named(tmp_path):
     def info(env):
         after_reset = {"speed": 2.5 * env.t} if env.t else {}
@@ -207,12 +208,12 @@ class WrittenForGalilai(gym.Env):
         space.update(set(options.get("variation", ["agent.x"])))
         goal = space.sample(set_value=False)["agent"]["x"]
         if "variation_values" in options:
-            space["wall"].set_value({"x": options["variation_values"]["wall.x"]})
+            space.set_value(options["variation_values"])
         self.observation = np.concatenate([space["agent"]["x"].value, space["wall"]["x"].value, goal])
         return self.observation, {}
 
     def step(self, action):
-        return self.observation, 0.0, False, False, {}
+        return self.observation.copy(), 0.0, False, False, {}
 
 
 def test_an_env_written_for_galilais_library_runs_unchanged():
