@@ -56,9 +56,8 @@ def _write_mp4(path: Path, frames: np.ndarray, fps: int) -> None:
     _, height, width, _ = frames.shape
     even = np.pad(frames, [(0, 0), (0, height % 2), (0, width % 2), (0, 0)], mode="edge")  # as H.264 needs
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("h264", rate=fps, options={"crf": "16"})
-        stream.height, stream.width = even.shape[1:3]
-        stream.pix_fmt = "yuv420p"
+        size = {"height": even.shape[1], "width": even.shape[2]}
+        stream = container.add_stream("h264", rate=fps, options={"crf": "16"}, pix_fmt="yuv420p", **size)
         for frame in even:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

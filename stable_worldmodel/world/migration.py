@@ -1,6 +1,6 @@
 """Keywords of galilai-group's stable-worldmodel: each works here, or its error says what to write instead."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from stable_worldmodel._internal.settings import convert
@@ -27,7 +27,7 @@ _INSTEAD = {
 _WORLD_KEYWORDS = ("pre_wrappers", "extra_wrappers", "image_transform", "goal_transform", "image_resample")
 
 
-def _without_refused(keywords: Mapping[str, Any], names: Any) -> dict[str, Any]:
+def _without_refused(keywords: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
     """Such a keyword is harmless while it is empty."""
     for name, value in keywords.items():
         is_empty = value is None or (isinstance(value, list | tuple) and not value)
@@ -49,11 +49,4 @@ def world_keywords(keywords: Mapping[str, Any], image_shape: Any, is_gymnasium: 
 
 def call_keywords(keywords: Mapping[str, Any]) -> dict[str, Any]:
     """The further keywords of `collect` or `evaluate`, without those that need no passing on."""
-    own = _without_refused(keywords, _INSTEAD.keys() - _WORLD_KEYWORDS)
-    file_format = own.pop("format", "hdf5")
-    if str(file_format).casefold() != "hdf5":
-        raise ValueError(
-            f"Datasets here are compressed HDF5 files, not {file_format!r}. Remove `format`; "
-            "`swm import` reads the other formats."
-        )
-    return own
+    return _without_refused(keywords, _INSTEAD.keys() - _WORLD_KEYWORDS)

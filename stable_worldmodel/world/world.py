@@ -24,17 +24,16 @@ from stable_worldmodel.policy import BasePolicy, Info
 from stable_worldmodel.shifts import Pipeline, as_specs, stored_specs
 from stable_worldmodel.variation import Factors
 from stable_worldmodel.world import films, migration, rollouts
+from stable_worldmodel.world.collection import EpisodeCount, collect_into
 from stable_worldmodel.world.lockstep import Lockstep, Rules, observed_spaces
 from stable_worldmodel.world.rollouts import FramePlan
 from stable_worldmodel.world.scoring import score_episodes, summarize
 
 MAX_ENVS = 100_000
 MAX_STEPS = 1_000_000
-MAX_EPISODES = 100_000_000
 
 EnvCount = Annotated[int, between(1, MAX_ENVS)]
 StepCount = Annotated[int, between(1, MAX_STEPS)]
-EpisodeCount = Annotated[int, between(1, MAX_EPISODES)]
 
 
 class World:
@@ -120,16 +119,6 @@ class World:
             terminate_on_success=self.terminate_on_success,
             renderer=self.envs.renderer,
         )
-
-    def settings(self) -> dict[str, Any]:
-        return {
-            "env_name": self.env_name,
-            "image_shape": self.image_shape,
-            "max_episode_steps": self.max_episode_steps,
-            "shifts": [stage.to_dict() for stage in self.pipeline.specs],
-            "terminate_on_success": self.terminate_on_success,
-            **self.env_kwargs,
-        }
 
     def clone(self) -> "World":
         """An independent World with a copy of the policy, for another thread."""
@@ -269,13 +258,11 @@ class World:
         self,
         path: str | Path,
         episodes: int,
-        seed: int = 0,
+        seed: int | None = 0,
         options: Mapping[str, Any] | None = None,
         **more: Any,
     ) -> None:
         """Store episodes 0 to `episodes` - 1 of the run `seed`; `collect_into` has the further arguments."""
-        from stable_worldmodel.world.collection import collect_into  # it imports this module
-
         collect_into(self, path, episodes, seed, options, **migration.call_keywords(more))
 
     @typed

@@ -54,7 +54,7 @@ def write_cart(tmp_path):
 
 def pytest_runtest_setup(item):
     """A test whose `env_id` needs a missing extra is skipped."""
-    entry = envs.REGISTRY.get(getattr(getattr(item, "callspec", None), "params", {}).get("env_id"))
+    entry = envs.registered().get(getattr(getattr(item, "callspec", None), "params", {}).get("env_id"))
     for extra, module in EXTRAS.items():
         if entry and f"(extra {extra})" in entry.about and not find_spec(module):
             pytest.skip(f"needs the {extra} extra")

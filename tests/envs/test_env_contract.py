@@ -4,13 +4,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from stable_worldmodel import envs
+from stable_worldmodel import World, envs
 from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.variation import take
 
 # These differ from a listed env only in their reward, their observation's form or their map.
 VARIANTS = ("Dense-v3", "Dict-v3", "-v4", "Open-v3", "Medium-v3", "Large-v3")
-IDS = [name for name in envs.REGISTRY if not name.endswith(VARIANTS)] + ["FetchPush-v4"]
+IDS = [name for name in envs.registered() if not name.endswith(VARIANTS)] + ["FetchPush-v4"]
 # Random actions never bring this car near its speed limit.
 STARTS = {"swm/MountainCarControl-v0": (-0.5, 0.07)}
 SHAPE = (40, 48)
@@ -99,16 +99,21 @@ def test_each_curated_factor_takes_effect(env, env_id):
         leaf, rows = space[key], [row, row]
         options = {"variation_values": leaf.needs, "state": STARTS.get(env_id)}
         if (name := (repr(leaf.needs), row, steps)) not in plain:
-            plain[name] = run(env, seeds[rows], options, moves[:steps, rows]), env.factors
-        states, factors = plain[name]
+            plain[name] = run(env, seeds[rows], options, moves[:steps, rows]), env.factors, env.goal
+        states, factors, goal = plain[name]
         ends = {key: np.array(leaf.range)}
         if leaf.kind == "appearance":
             return (env.render(states[-1], factors | ends, shape) != env.render(states[-1], factors, shape)).any()
         if leaf.kind == "physics":
             return (run(env, seeds[rows], options, moves[:steps, rows], ends) != states).any()
         changed = run(env, seeds[rows], options | {"variation": [key]}, moves[:steps, rows])
-        looks = env.frames(shape) != env.render(states[-1], factors, shape)
-        return (changed != states).any() or looks.any() or (env.factors[key] != factors[key]).any()
+        if leaf.kind == "start":
+            return (changed != states).any() or np.any(env.goal != goal)
+        # From the very same start, or a start that gave way would pass for an effect.
+        redrawn = factors | {key: env.factors[key]}
+        changed = run(env, seeds[rows], {"state": states[0]}, moves[:steps, rows], redrawn)
+        looks = env.render(states[-1], redrawn, shape) != env.render(states[-1], factors, shape)
+        return (changed != states).any() or looks.any()
 
     # Contacts and speed limits take time to be met, and small things take pixels to be seen.
     tries = [(0, 4, SHAPE), *((row, 300, (96, 96)) for row in range(6))]
@@ -127,3 +132,25 @@ def test_held_out_values_simulate_stably(env):
             np.minimum(1.5 * high - low / 2, limits[1]),
         ]
     assert np.isfinite(run(env, SEEDS, {"variation_ranges": ranges}, actions(env, 20, 3))).all()
+
+
+def test_the_end_of_an_episode_is_a_goal_that_its_actions_reach(env):
+    moves = actions(env, 6, 3)
+    states = run(env, SEEDS, None, moves)
+    last_frames = env.render(states[-1], env.factors, SHAPE)
+    assert all(env.valid(state, env.factors).all() for state in states)
+
+    env.reset(SEEDS, {"goal_state": states[-1]})
+    outcomes = [env.step(move, np.ones(3, bool)) for move in moves]
+    assert outcomes[-1].success.all() and outcomes[-1].terminated.all()
+    assert not env.worth_planning(env.goal, env.goal, env.factors).any()
+    np.testing.assert_array_equal(env.goal_frames(SHAPE), last_frames)
+
+
+def test_each_policy_acts_within_the_bounds(env_id):
+    with World(env_id, image_shape=None, max_episode_steps=3) as world:
+        for name in {"default", *world.envs.policies}:
+            world.set_policy(name)
+            episodes = world.rollout(SEEDS)
+            first_actions = episodes.columns["action"][episodes.offsets]
+            assert all(map(world.envs.single_action_space.contains, first_actions)), name
