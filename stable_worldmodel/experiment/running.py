@@ -50,7 +50,7 @@ def run(
     from stable_worldmodel.data import inspect_dataset, provenance
     from stable_worldmodel.evaluation.standard import color_factors
     from stable_worldmodel.evaluation.testsets import TestSet, load_suite
-    from stable_worldmodel.models.folder import full_arguments, model_class
+    from stable_worldmodel.models import full_arguments, model_class
     from stable_worldmodel.trainers.recipes import recipe_for
 
     folder, shared = Path(out).expanduser(), {"seed": seed, "overwrite": overwrite, "progress": progress}

@@ -1,99 +1,23 @@
 """The interface of a world model."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 from hashlib import blake2b
-from typing import Any, ClassVar
+from types import MappingProxyType
+from typing import Any, ClassVar, Self
 
-import numpy as np
 import torch
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from stable_worldmodel.models.layers import Normalizer, widened
-
-Batch = Mapping[str, Tensor]
-"""Clips in raw units: observation entries as (batch, frames, ...), images channels last; and, between the
-frames, `action` (batch, frames - 1, block size), `reward` and `terminated` (batch, frames - 1)."""
-
-Losses = dict[str, Tensor]
-"""Named, already weighted terms. Their sum is minimized."""
-
-
-@dataclass(frozen=True)
-class Spec:
-    """What a model reads and how it acts.
-
-    Attributes:
-        image: the observation entry that is an image, of `image_shape` (height, width, channels).
-        vectors: the other entries and their sizes.
-        action_size: numbers per env step; a discrete action is one-hot over this many choices.
-        frameskip: env steps per model step. Their actions, end to end, make an action block.
-    """
-
-    image: str | None = None
-    image_shape: Sequence[int] = ()
-    vectors: dict[str, int] = field(default_factory=dict)
-    action_size: int = 1
-    discrete: bool = False
-    frameskip: int = 1
-    has_reward: bool = False
-    has_goal: bool = False
-
-    @property
-    def keys(self) -> list[str]:
-        return [*([self.image] if self.image else []), *self.vectors]
-
-    @property
-    def vector_size(self) -> int:
-        return sum(self.vectors.values())
-
-    def require_fit(self, rows: Mapping[str, np.ndarray], source: str) -> None:
-        """Raise unless a batch of rows has the entries and sizes that the model reads."""
-        for key in self.keys:
-            if key not in rows:
-                raise ValueError(f"The model reads {key!r}, which {source} does not give.")
-            shape = rows[key].shape[1:]
-            if key == self.image and list(shape) != list(self.image_shape):
-                raise ValueError(f"The model reads images of {tuple(self.image_shape)}; {source} gives {shape}.")
-            if key != self.image and np.prod(shape) != self.vectors[key]:
-                raise ValueError(f"The model reads {self.vectors[key]} numbers of {key!r}; {source} gives {shape}.")
-
-    def action_vectors(self, actions: np.ndarray) -> np.ndarray:
-        """(clips, steps, ...) actions as stored -> (clips, steps, action size)."""
-        flat = actions.reshape(*actions.shape[:2], 1 if self.discrete else self.action_size)
-        return flat == np.arange(self.action_size) if self.discrete else flat
-
-    @property
-    def block_size(self) -> int:
-        return self.frameskip * self.action_size
-
-
-@dataclass(frozen=True)
-class Stage:
-    """One phase of training.
-
-    Attributes:
-        trained: the modules that it optimizes. All others are frozen and in eval mode.
-        frames: the clip length.
-        lead: how many of a clip's frames may precede its episode; they repeat the first, with zero actions.
-        plain: add `plain`, the images in the env's default look.
-        cached: clips hold `latent`, computed once per row by the model's `cache`, instead of observations.
-        prepare: called with one large batch before the first step.
-    """
-
-    name: str
-    loss: Callable[[Batch], Losses]
-    trained: Sequence[nn.Module]
-    steps: int = 2000
-    frames: int = 4
-    batch_size: int = 64
-    learning_rate: float = 2e-3
-    weight_decay: float = 1e-3
-    lead: int = 0
-    plain: bool = False
-    cached: bool = False
-    prepare: Callable[[Batch], None] | None = None
+from stable_worldmodel._internal.records import plain
+from stable_worldmodel.models.arguments import called_with
+from stable_worldmodel.models.card import ModelCard
+from stable_worldmodel.models.nn.distributed import widened
+from stable_worldmodel.models.nn.images import resize
+from stable_worldmodel.models.nn.normalizers import Normalizer
+from stable_worldmodel.models.probe import Probe
+from stable_worldmodel.models.spec import Spec, canonical_key
+from stable_worldmodel.models.stage import Batch, Losses, Stage
 
 
 class WorldModel(nn.Module):
@@ -104,21 +28,31 @@ class WorldModel(nn.Module):
 
     Attributes:
         history: how many frames `begin` reads.
+        tokens: how many tokens one prediction works on. The planner sizes its batches by it.
+        plan: the planner settings that suit this model.
         predicts: False for a policy without dynamics, which only has `propose`.
+        proposes_from_state: `propose` is given the whole state, and not only its latent.
         reads_images: False makes vectors the default observations, even where the data has pixels.
         default_heads: the heads that training adds unless told otherwise.
-        plan: the planner settings that suit this model.
-        caches_plain: whether `cache` reads `plain` instead of the observed image.
-        record: how the model was made, as its folder stores it.
+        caches_canonical: whether `cache` reads the canonical images instead of the observed ones.
+        card: how the model was made, as its folder stores it.
     """
 
     latent_size: int
     history = 1
+    tokens = 1
+    plan: Mapping[str, Any] = MappingProxyType({})
     predicts: ClassVar[bool] = True
+    proposes_from_state: ClassVar[bool] = False
     reads_images: ClassVar[bool] = True
     default_heads: ClassVar[tuple[str, ...]] = ()
-    plan: ClassVar[dict[str, Any]] = {}
-    caches_plain: ClassVar[bool] = False
+    caches_canonical: ClassVar[bool] = False
+
+    def __new__(cls, *positional: Any, **keywords: Any) -> Self:
+        # Noted here, so that any subclass can be saved and built again without having to pass its arguments on.
+        model = super().__new__(cls)
+        vars(model)["_call"] = (positional, keywords)
+        return model
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
@@ -126,11 +60,13 @@ class WorldModel(nn.Module):
         self.vector_normalizer = Normalizer(spec.vector_size)
         self.action_normalizer = Normalizer(spec.block_size)
         self.heads: Any = nn.ModuleDict()
-        self.record: dict[str, Any] = {}
+        kind = type(self)
+        arguments = called_with(kind, *vars(self).pop("_call"))
+        self.card = ModelCard(f"{kind.__module__}.{kind.__qualname__}", spec, plain(arguments))
 
     @classmethod
-    def survey(cls, spec: Spec, sample: Callable[[], Batch]) -> dict[str, Any]:
-        """Constructor arguments that follow from the data. `sample()` gives single frames, with `plain`."""
+    def arguments_from_data(cls, spec: Spec, sample: Callable[[], Batch]) -> dict[str, Any]:
+        """Constructor arguments that follow from the data. `sample()` gives canonical clips of one frame."""
         return {}
 
     def encode(self, observation: Batch) -> Tensor:
@@ -145,7 +81,7 @@ class WorldModel(nn.Module):
         raise NotImplementedError
 
     def stages(self) -> list[Stage]:
-        return [Stage("model", self.loss, [self])]
+        return [Stage("model", self.loss, trained=[self])]
 
     def after_step(self) -> None:
         """Called after each optimizer step, to move target networks."""
@@ -156,7 +92,7 @@ class WorldModel(nn.Module):
 
     def cache(self, observation: Batch) -> Tensor:
         """The latents that cached stages train on."""
-        return self.encode(observation)
+        return self.encode(self.resized(observation))
 
     def distance(self, latent: Tensor, goal: Tensor) -> Tensor:
         return (latent - goal).square().sum(-1)
@@ -175,26 +111,63 @@ class WorldModel(nn.Module):
 
     def read_state(self, latents: Tensor) -> Tensor:
         """The probe's estimate of the true state, in the units in which predictions are scored."""
-        return self.heads["probe"](latents)
+        if self.probe is None:
+            raise ValueError("The model has no probe: it was made without a column of true states.")
+        return self.probe(latents)
 
-    def fingerprint(self) -> str:
-        """A hash of the class and its weights."""
-        tensors = {name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()}
-        return blake2b(type(self).__qualname__.encode() + save(tensors), digest_size=8).hexdigest()
+    @property
+    def record(self) -> dict[str, Any]:  # TRANSITION
+        if "_record" not in vars(self):
+            stored = {key: value for key, value in self.card.to_json().items() if value is not None}
+            self._record = stored | {"split": self.card.episodes_json()}
+        return self._record
+
+    @record.setter
+    def record(self, value: dict[str, Any]) -> None:  # TRANSITION
+        self._record = value
+
+    @property
+    def probe(self) -> Probe | None:
+        return getattr(self.heads, "probe", None)
+
+    @property
+    def predicts_reward(self) -> bool:
+        return self.spec.has_reward and type(self).outcome is not WorldModel.outcome
 
     @property
     def device(self) -> torch.device:
         return self.action_normalizer.mean.device
 
+    def stored_weights(self) -> dict[str, Tensor]:
+        """The state dict as a file holds it: on the CPU, and with a copy of its own for each name of a tied weight."""
+        return {
+            name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+            for name, tensor in self.state_dict().items()
+        }
+
+    def fingerprint(self) -> str:
+        """A hash of the class and its weights."""
+        return blake2b(type(self).__qualname__.encode() + save(self.stored_weights()), digest_size=8).hexdigest()
+
+    def resized(self, observation: Batch) -> dict[str, Tensor]:
+        """An observation, or clips, with every image at the size that the model reads."""
+        entries = dict(observation)
+        for image, shape in self.spec.images.items():
+            for key in entries.keys() & {image, canonical_key(image)}:
+                entries[key] = resize(entries[key], shape)
+        return entries
+
     def vectors(self, observation: Batch) -> Tensor:
         """The vector entries, joined and standardized: (batch, vector size)."""
-        parts = [observation[key].reshape(-1, size).float() for key, size in self.spec.vectors.items()]
-        return self.vector_normalizer(torch.cat(parts, -1))
+        entries = [observation[key].reshape(-1, size).float() for key, size in self.spec.vectors.items()]
+        return self.vector_normalizer(torch.cat(entries, -1))
 
-    def encode_clips(self, batch: Batch) -> Tensor:
-        """(batch, frames, ...) -> (batch, frames, latent)."""
-        latents = self.encode({key: batch[key].flatten(0, 1) for key in self.spec.keys})
-        return latents.unflatten(0, batch[self.spec.keys[0]].shape[:2])
+    def encode_clips(self, batch: Batch, frames: slice | tuple[Tensor, Tensor] = slice(None)) -> Tensor:
+        """(batch, frames, ...) -> (batch, frames, latent). `frames` picks some, by a slice or by (clips, times)."""
+        index = (slice(None), frames) if isinstance(frames, slice) else frames
+        clips = {key: batch[key][index] for key in self.spec.keys}
+        latents = self.encode(self.resized({key: values.flatten(0, 1) for key, values in clips.items()}))
+        return latents.unflatten(0, clips[self.spec.keys[0]].shape[:2])
 
     def rollout(self, state: Tensor, actions: Tensor) -> Tensor:
         """The latents that action blocks, (batch, horizon, block size), lead to: (batch, horizon, latent)."""

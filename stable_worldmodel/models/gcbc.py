@@ -2,10 +2,14 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from stable_worldmodel.models.base import Batch, Losses, Spec, Stage, WorldModel
-from stable_worldmodel.models.layers import Encoder, mlp
+from stable_worldmodel._internal.settings import typed
+from stable_worldmodel.models.arguments import Frames, Width
+from stable_worldmodel.models.base import WorldModel
+from stable_worldmodel.models.encoder import Encoder
+from stable_worldmodel.models.nn.dense import mlp
+from stable_worldmodel.models.spec import Spec
+from stable_worldmodel.models.stage import Batch, Losses, Stage
 
 
 class GCBC(WorldModel):
@@ -13,11 +17,14 @@ class GCBC(WorldModel):
 
     predicts = False
 
+    @typed
     def __init__(
-        self, spec: Spec, latent_size: int = 64, hidden: int = 256, channels: int = 32, reach: int = 5
+        self, spec: Spec, latent_size: Width = 64, hidden: Width = 256, channels: Width = 32, reach: Frames = 5
     ) -> None:
         super().__init__(spec)
-        self.latent_size, self.reach = latent_size, reach
+        self.latent_size = latent_size
+        self.hidden = hidden
+        self.reach = reach
         self.encoder = Encoder(spec, latent_size, width=channels)
         self.actor = mlp(2 * latent_size, hidden, hidden, spec.block_size)
 
@@ -28,13 +35,22 @@ class GCBC(WorldModel):
         block = self.action_normalizer.inverse(self.actor(torch.cat([latent, goal], -1)))
         return block.view(len(latent), 1, self.spec.frameskip, -1)
 
+    def cloning_errors(self, latent: Tensor, goal: Tensor, action: Tensor) -> Tensor:
+        """The actor's mean squared error for each row."""
+        guess = self.actor(torch.cat([latent, goal], -1)).float()
+        return (guess - self.action_normalizer(action)).square().mean(-1)
+
+    def encode_with_goals(self, batch: Batch, leading: int) -> tuple[Tensor, Tensor]:
+        """The latents of each clip's `leading` frames and then of its goal, and the goal's time in the clip."""
+        clips = torch.arange(len(batch["action"]), device=self.device)[:, None]
+        goal_times = 1 + clips % self.reach
+        leading_times = torch.arange(leading, device=self.device).expand(len(clips), -1)
+        return self.encode_clips(batch, (clips, torch.cat([leading_times, goal_times], 1))), goal_times[:, 0]
+
     def loss(self, batch: Batch) -> Losses:
-        rows = torch.arange(len(batch["action"]), device=self.device)[:, None]
-        frames = torch.cat([0 * rows, 1 + rows % self.reach], 1)
-        latents = self.encode_clips({key: batch[key][rows, frames] for key in self.spec.keys})
-        return {
-            "action": F.mse_loss(self.actor(latents.flatten(1)).float(), self.action_normalizer(batch["action"][:, 0]))
-        }
+        latents, _ = self.encode_with_goals(batch, leading=1)
+        latent, goal = latents.unbind(1)
+        return {"action": self.cloning_errors(latent, goal, batch["action"][:, 0]).mean()}
 
     def stages(self) -> list[Stage]:
-        return [Stage("model", self.loss, [self], frames=self.reach + 1)]
+        return [Stage("model", self.loss, trained=[self], frames=self.reach + 1)]

@@ -1,26 +1,36 @@
 """The default model: a latent made of the poses of the scene's parts.
 
-1. The parts are found without labels in the default look (`part_finder`).
-2. An encoder learns to give the same description from frames in any look.
+1. The parts are found without labels in canonical frames (`part_finder`).
+2. An encoder learns to give the same description from frames of any appearance.
 3. The dynamics are learned on the descriptions, cached.
 
-Vector observations join the latent standardized, and without an image they are all of it.
+Each camera has its own parts. Vector observations join the latent standardized, and without an image they are all
+of it.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from types import MappingProxyType
+from typing import Any
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stable_worldmodel.models.base import Batch, Losses, Spec, Stage, WorldModel
-from stable_worldmodel.models.layers import BatchNorm, GatedMLP, Normalizer, Whitener, against_background
-from stable_worldmodel.models.part_finder import FEATURES, HARMONICS, PartFinder, background_of
+from stable_worldmodel._internal.settings import Count, typed
+from stable_worldmodel.models.arguments import Depth, Width
+from stable_worldmodel.models.base import WorldModel
+from stable_worldmodel.models.nn.dense import GatedMLP
+from stable_worldmodel.models.nn.distributed import BatchNorm
+from stable_worldmodel.models.nn.images import against_background, resize
+from stable_worldmodel.models.nn.normalizers import Normalizer, Whitener
+from stable_worldmodel.models.part_finder import FEATURES, FIRST_HARMONIC, HARMONICS, PartFinder, find_parts
+from stable_worldmodel.models.spec import Spec, canonical_key
+from stable_worldmodel.models.stage import Batch, Losses, Stage
 
 _VECTOR_SCALE = 0.25  # brings standardized vectors to the spread of positions in an image
-_FAMILIAR, _BOUND = 4.0, 10.0  # standard deviations
+_FAMILIAR = 4.0  # standard deviations
+_BOUND = 10.0  # standard deviations
 _ENCODER_ERROR = 0.005  # noise on cached latents, so that the dynamics tolerate an encoder's
 
 
@@ -31,13 +41,18 @@ class PartEncoder(nn.Module):
 
     def __init__(self, shape: Sequence[int], finder: PartFinder, width: int) -> None:
         super().__init__()
-        self.cell, (rows, columns) = finder.cell, finder.grid
-        self.stem = nn.Conv2d(shape[2] + 1, width, self.cell, self.cell)
+        rows, columns = finder.grid
+        self.cell = finder.cell
+        self.stem = nn.Conv2d(shape[2] + 1, width, kernel_size=self.cell, stride=self.cell)
         # Convolutions alone cannot tell a fixed marker from a part of the same shape.
         self.places = nn.Parameter(torch.zeros(rows, columns, width))
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(width, width, 3, 1, reach, reach, bias=False), BatchNorm(width), nn.ReLU(True))
-            for reach in (1, 1, 2, 1, 1)
+            nn.Sequential(
+                nn.Conv2d(width, width, kernel_size=3, padding=dilation, dilation=dilation, bias=False),
+                BatchNorm(width),
+                nn.ReLU(inplace=True),
+            )
+            for dilation in (1, 1, 2, 1, 1)
         )
         self.attention = nn.Linear(width, len(finder.scales))
         self.readout = nn.Sequential(nn.Linear(width, 128), nn.SiLU(), nn.Linear(128, FEATURES))
@@ -46,84 +61,127 @@ class PartEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Features (batch, parts, FEATURES) and log-attention (batch, parts, cells)."""
-        device, (_, height, width, _) = images.device.type, images.shape
+        _, height, width, _ = images.shape
         maps = against_background(images)
         if height % self.cell or width % self.cell:
             maps = F.pad(maps, (0, -width % self.cell, 0, -height % self.cell))
         maps = F.relu(self.stem(maps) + 10 * rearrange(self.places, "h w c -> c h w").to(maps.dtype))
         for block in self.blocks:
             maps = maps + block(maps)
+
         cells = rearrange(maps, "b c h w -> b (h w) c")
         log_attention = self.attention(cells).transpose(1, 2).float().log_softmax(-1)
         attention = log_attention.exp()
         attended = attention @ cells
-        with torch.autocast(device, enabled=False):
-            features = 0.1 * self.readout(attended.float()) + F.pad(attention @ self.centres, (0, FEATURES - 2))
-        return features, log_attention
+        with torch.autocast(images.device.type, enabled=False):
+            centres = F.pad(attention @ self.centres, (0, FEATURES - 2))
+            return 0.1 * self.readout(attended.float()) + centres, log_attention
+
+
+class Camera(nn.Module):
+    """The parts that one image shows: measured by the finder in canonical frames, and by the encoder in any."""
+
+    def __init__(self, key: str, shape: Sequence[int], parts: Any, width: int) -> None:
+        super().__init__()
+        self.key = key
+        self.shape = shape
+        self.finder = PartFinder(shape, parts)
+        self.encoder = PartEncoder(shape, self.finder, width)
+
+    def canonical(self, observation: Batch) -> Tensor:
+        """The canonical frames of an observation, or of clips of one frame."""
+        return resize(observation[canonical_key(self.key)].flatten(0, -4), self.shape)
+
+    def forward(self, observation: Batch) -> tuple[Tensor, Tensor]:
+        """The encoder's features, (batch, latent), and its log-attention."""
+        frames = resize(observation[self.key].flatten(0, -4), self.shape)
+        features, log_attention = self.encoder(self.finder.stretched(frames))
+        return features.flatten(1)[:, self.finder.kept], log_attention
+
+    def distance_weights(self) -> Tensor:
+        # Harmonic n turns n times as fast as its part, so it counts for less in a distance.
+        harmonics = (0.7 / torch.arange(1, HARMONICS + 1)).repeat_interleave(2)
+        return torch.cat([torch.ones(FIRST_HARMONIC), harmonics])[self.finder.kept % FEATURES]
 
 
 class PartsModel(WorldModel):
     """A state is the latent and, with an image, its last change and the last action block.
 
     Args:
-        encoder_steps: training steps of the image encoder.
+        encoder_steps: training steps of the image encoders.
         dynamics_steps: training steps of the dynamics.
-        encoder_width: channels of the encoder.
+        encoder_width: channels of an encoder.
         width: hidden size of the dynamics.
         depth: blocks of the dynamics.
         unroll: steps over which predictions are fed back in training.
-        palette: found from the data.
-        scales: found from the data.
+        parts: for each image, what `find_parts` has found in the data.
     """
 
     default_heads = ("proposal", "temporal", "decoder")
-    plan: ClassVar[dict[str, Any]] = {"num_samples": 64, "n_steps": 4, "topk": 8, "var_scale": 0.7}
-    caches_plain = True
+    plan = MappingProxyType({"num_samples": 64, "n_steps": 4, "topk": 8, "var_scale": 0.7})
+    caches_canonical = True
     weights: Tensor
 
+    @typed
     def __init__(
         self,
         spec: Spec,
-        encoder_steps: int = 2000,
-        dynamics_steps: int = 4000,
-        encoder_width: int = 32,
-        width: int = 192,
-        depth: int = 3,
-        unroll: int = 2,
-        palette: list[list[float]] | None = None,
-        scales: list[list[float]] | None = None,
+        encoder_steps: Count = 2000,
+        dynamics_steps: Count = 4000,
+        encoder_width: Width = 32,
+        width: Width = 192,
+        depth: Depth = 3,
+        unroll: Depth = 2,
+        parts: list[dict[str, Any]] | None = None,
     ) -> None:
         super().__init__(spec)
-        self.encoder_steps, self.dynamics_steps, self.unroll = encoder_steps, dynamics_steps, unroll
-        weights = torch.ones(spec.vector_size)
-        if spec.image:
-            self.history = 2
-            self.finder = PartFinder(spec.image_shape, palette, scales)
-            self.encoder = PartEncoder(spec.image_shape, self.finder, encoder_width)
-            # Harmonic n turns n times as fast as its part, so it counts for less in a distance.
-            harmonics = (0.7 / torch.arange(1, HARMONICS + 1)).repeat_interleave(2)
-            weights = torch.cat([F.pad(harmonics, (3, 0), value=1.0)[self.finder.kept % FEATURES], weights])
+        if len(parts or ()) != len(spec.images):
+            raise ValueError("The parts model finds its parts in the data. Pass it to `train` by name or as a class.")
+        self.encoder_steps = encoder_steps
+        self.dynamics_steps = dynamics_steps
+        self.unroll = unroll
+        self.history = 2 if spec.images else 1
+        self.cameras: Any = nn.ModuleList(
+            Camera(key, shape, found, encoder_width)
+            for (key, shape), found in zip(spec.images.items(), parts or (), strict=True)
+        )
+        weights = torch.cat([*(camera.distance_weights() for camera in self.cameras), torch.ones(spec.vector_size)])
         self.register_buffer("weights", weights, persistent=False)
-        size = self.latent_size = len(weights)
-        self.whiten, self.changes, self.rewards = Whitener(size, size), Normalizer(size), Normalizer(1)
-        inputs = self.history * (size + spec.block_size)
-        self.dynamics = GatedMLP(inputs, size, width, depth)
-        self.judge = GatedMLP(3 * size + spec.block_size, 2, 96, 2) if spec.has_reward and not spec.has_goal else None
+
+        size = len(weights)
+        self.latent_size = size
+        self.whiten = Whitener(size, at_most=size)
+        self.changes = Normalizer(size)
+        self.rewards = Normalizer(1)
+        self.dynamics = GatedMLP(self.history * (size + spec.block_size), outputs=size, width=width, depth=depth)
+        self.reward_head = None
+        if spec.has_reward and not spec.has_goal:
+            self.reward_head = GatedMLP(3 * size + spec.block_size, outputs=2, width=96, depth=2)
 
     @classmethod
-    def survey(cls, spec: Spec, sample: Callable[[], Batch]) -> dict[str, Any]:
-        return PartFinder.survey(sample()["plain"][:, 0]) if spec.image else {}
+    def arguments_from_data(cls, spec: Spec, sample: Callable[[], Batch]) -> dict[str, Any]:
+        clips = sample() if spec.images else {}
+        parts = []
+        for key, shape in spec.images.items():
+            found = find_parts(resize(clips[canonical_key(key)][:, 0], shape))
+            if found is None:
+                raise ValueError(
+                    f"The default model finds nothing that moves in {key!r}. Leave it out of `observations`, "
+                    "collect at a larger image_shape, or choose another model, such as lewm."
+                )
+            parts.append(found)
+        return {"parts": parts}
 
-    def _with_vectors(self, parts: list[Tensor], observation: Batch) -> Tensor:
-        return torch.cat(parts + ([_VECTOR_SCALE * self.vectors(observation)] if self.spec.vectors else []), -1)
+    def _with_vectors(self, features: list[Tensor], observation: Batch) -> Tensor:
+        vectors = [_VECTOR_SCALE * self.vectors(observation)] if self.spec.vectors else []
+        return torch.cat([*features, *vectors], -1)
 
     def encode(self, observation: Batch) -> Tensor:
-        image = self.spec.image
-        parts = [self.encoder(observation[image])[0].flatten(1)[:, self.finder.kept]] if image else []
-        return self._with_vectors(parts, observation)
+        return self._with_vectors([camera(observation)[0] for camera in self.cameras], observation)
 
     def cache(self, observation: Batch) -> Tensor:
-        return self._with_vectors([self.finder(observation["plain"])[0]] if self.spec.image else [], observation)
+        features = [camera.finder(camera.canonical(observation))[0] for camera in self.cameras]
+        return self._with_vectors(features, observation)
 
     def begin(self, latents: Tensor, actions: Tensor) -> Tensor:
         if self.history == 1:
@@ -133,93 +191,101 @@ class PartsModel(WorldModel):
         return torch.cat([latents[:, -1], latents[:, -1] - latents[:, -2], actions[:, -1]], -1)
 
     def predict(self, state: Tensor, action: Tensor) -> Tensor:
-        latent, memory = state[:, : self.latent_size], state[:, self.latent_size :]
+        size = self.latent_size
+        latent = state[:, :size]
         inputs = [self.whiten(latent), self.action_normalizer(action)]
         if self.history > 1:
-            inputs += [
-                self.changes(memory[:, : self.latent_size]),
-                self.action_normalizer(memory[:, self.latent_size :]),
-            ]
+            last_change = state[:, size : 2 * size]
+            last_action = state[:, 2 * size :]
+            inputs += [self.changes(last_change), self.action_normalizer(last_action)]
         # Gates multiply, so far outside the data an unbounded rollout would overflow.
-        change = self.changes.inverse(
-            self.dynamics(torch.cat(inputs, -1).clamp(-_BOUND, _BOUND)).clamp(-_BOUND, _BOUND)
-        )
+        outputs = self.dynamics(torch.cat(inputs, -1).clamp(-_BOUND, _BOUND))
+        change = self.changes.inverse(outputs.clamp(-_BOUND, _BOUND))
         return torch.cat([latent + change, change, action], -1) if self.history > 1 else latent + change
 
     def distance(self, latent: Tensor, goal: Tensor) -> Tensor:
         return ((latent - goal) * self.weights).norm(dim=-1)
 
-    def _judged(self, latent: Tensor, action: Tensor, following: Tensor) -> Tensor:
-        assert self.judge is not None
-        change, action = self.changes(following - latent), self.action_normalizer(action)
-        return self.judge(self.whiten(latent), self.whiten(following), change, action)
+    @property
+    def predicts_reward(self) -> bool:
+        return self.reward_head is not None
+
+    def _reward_and_end(self, latent: Tensor, action: Tensor, following: Tensor) -> tuple[Tensor, ...]:
+        """The standardized reward, and the logit of the episode's end."""
+        assert self.reward_head is not None
+        change = self.changes(following - latent)
+        outputs = self.reward_head(self.whiten(latent), self.whiten(following), change, self.action_normalizer(action))
+        return outputs.unbind(-1)
 
     def outcome(self, state: Tensor, action: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
-        if self.judge is None:
+        if self.reward_head is None:
             return super().outcome(state, action, following)
-        latent, following = state[:, : self.latent_size], following[:, : self.latent_size]
-        reward, end = self._judged(latent, action, following).unbind(1)
+        latent = state[:, : self.latent_size]
+        following = following[:, : self.latent_size]
+        reward, end = self._reward_and_end(latent, action, following)
         # A planner seeks out the states in which the model is wrong, so leaving the data costs reward.
         strangeness = torch.cat([self.whiten(following), self.changes(following - latent)], 1).abs().amax(1)
         reward = reward.clamp(-_BOUND, _BOUND) - _BOUND * F.relu(strangeness - _FAMILIAR)
         return self.rewards.inverse(reward), torch.sigmoid(-end)
 
     def encoder_loss(self, batch: Batch) -> Losses:
-        assert self.spec.image
-        wanted, areas = self.finder(batch["plain"][:, 0])
-        features, log_attention = self.encoder(batch[self.spec.image][:, 0])
-        errors = (features.flatten(1)[:, self.finder.kept] - wanted).abs()
-        return {"features": errors.sum(1).mean(), "attention": -0.1 * (areas * log_attention).sum(-1).mean()}
+        errors = []
+        cross_entropies = []
+        for camera in self.cameras:
+            targets, areas = camera.finder(camera.canonical(batch))
+            features, log_attention = camera(batch)
+            errors.append((features - targets).abs().sum(1).mean())
+            cross_entropies.append(-(areas * log_attention).sum(-1).mean())
+        return {"features": torch.stack(errors).sum(), "attention": 0.1 * torch.stack(cross_entropies).sum()}
 
     def loss(self, batch: Batch) -> Losses:
-        latents, actions, known = batch["latent"], batch["action"], self.history
-        seen = latents[:, :known]
-        if self.spec.image:
-            seen = seen + _ENCODER_ERROR * torch.randn_like(seen)
-        predicted = self.rollout(self.begin(seen, actions[:, : known - 1]), actions[:, known - 1 :])
-        errors = (predicted - latents[:, known:]) / self.changes.std
+        latents = batch["latent"]
+        actions = batch["action"]
+        context = latents[:, : self.history]
+        if self.spec.images:
+            context = context + _ENCODER_ERROR * torch.randn_like(context)
+        state = self.begin(context, actions[:, : self.history - 1])
+        predicted = self.rollout(state, actions[:, self.history - 1 :])
+        errors = (predicted - latents[:, self.history :]) / self.changes.std
         losses = {"prediction": F.smooth_l1_loss(errors, torch.zeros_like(errors), beta=0.05)}
-        if self.judge is not None:
-            reward, end = self._judged(latents[:, :-1], actions, latents[:, 1:]).unbind(-1)
+        if self.reward_head is not None:
+            reward, end = self._reward_and_end(latents[:, :-1], actions, latents[:, 1:])
             losses["reward"] = F.smooth_l1_loss(reward, self.rewards(batch["reward"]), beta=0.1)
             losses["end"] = F.binary_cross_entropy_with_logits(end, batch["terminated"])
         return losses
 
-    def _find_background(self, batch: Batch) -> None:
-        self.finder.background.copy_(background_of(batch["plain"][:, 0]))
+    def _fit_backgrounds(self, batch: Batch) -> None:
+        for camera in self.cameras:
+            camera.finder.fit_background(camera.canonical(batch))
 
     def _fit_scales(self, batch: Batch) -> None:
         self.whiten.fit(batch["latent"])
         self.changes.fit(batch["latent"].diff(dim=1))
-        if self.judge is not None:
+        if self.reward_head is not None:
             self.rewards.fit(batch["reward"][..., None])
 
     def stages(self) -> list[Stage]:
-        trained = [self.dynamics, *([self.judge] if self.judge else [])]
-        frames, lead = self.history + self.unroll, self.history - 1
-        dynamics = Stage(
-            "dynamics",
-            self.loss,
-            trained,
-            self.dynamics_steps,
-            frames,
-            512,
-            3e-3,
-            lead=lead,
-            cached=True,
-            prepare=self._fit_scales,
-        )
-        if not self.spec.image:
-            return [dynamics]
         encoder = Stage(
             "encoder",
             self.encoder_loss,
-            [self.encoder],
-            self.encoder_steps,
-            1,
-            64,
-            8e-3,
-            plain=True,
-            prepare=self._find_background,
+            trained=[self.cameras],
+            steps=self.encoder_steps,
+            frames=1,
+            batch_size=64,
+            learning_rate=8e-3,
+            canonical=True,
+            prepare=self._fit_backgrounds,
         )
-        return [encoder, dynamics]
+        dynamics = Stage(
+            "dynamics",
+            self.loss,
+            trained=[self.dynamics] if self.reward_head is None else [self.dynamics, self.reward_head],
+            steps=self.dynamics_steps,
+            frames=self.history + self.unroll,
+            batch_size=512,
+            learning_rate=3e-3,
+            padding=self.history - 1,
+            cached=True,
+            prepare=self._fit_scales,
+        )
+        return [encoder, dynamics] if self.spec.images else [dynamics]

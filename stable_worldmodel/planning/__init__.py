@@ -1,16 +1,17 @@
 """Planning with a world model: solvers, objectives and the MPC policy."""
 
-from stable_worldmodel.planning.gradient import GradientSolver, LagrangianSolver
-from stable_worldmodel.planning.mpc import SOLVERS, PlanConfig, WorldModelPolicy
+from stable_worldmodel.planning.base import Solver
+from stable_worldmodel.planning.gradient import GradientSolver, LagrangianSolver, PGDSolver
+from stable_worldmodel.planning.mpc import WorldModelPolicy
 from stable_worldmodel.planning.objectives import GoalObjective, RewardObjective
-from stable_worldmodel.planning.oracle import SimulatorModel
+from stable_worldmodel.planning.oracle import SimulatorModel, ceiling_policy
+from stable_worldmodel.planning.planner import SOLVERS, PlanConfig
 from stable_worldmodel.planning.sampling import (
     CategoricalCEMSolver,
     CEMSolver,
     ICEMSolver,
     MPPISolver,
     PredictiveSamplingSolver,
-    Solver,
 )
 
 __all__ = [
@@ -22,10 +23,12 @@ __all__ = [
     "ICEMSolver",
     "LagrangianSolver",
     "MPPISolver",
+    "PGDSolver",
     "PlanConfig",
     "PredictiveSamplingSolver",
     "RewardObjective",
     "SimulatorModel",
     "Solver",
     "WorldModelPolicy",
+    "ceiling_policy",
 ]

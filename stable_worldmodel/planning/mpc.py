@@ -1,7 +1,6 @@
 """Model-predictive control: plan, act for a while, look, and plan again."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,206 +9,198 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
-from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.records import plain
+from stable_worldmodel._internal.settings import Seed, convert
 from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.models import WorldModel, load_model
-from stable_worldmodel.models.running import encode_arrays, fast_math, in_chunks
-from stable_worldmodel.planning import gradient, sampling
-from stable_worldmodel.planning.objectives import GoalObjective, RewardObjective
+from stable_worldmodel.models.running import choose_device, encode_arrays, fast_math, in_chunks
+from stable_worldmodel.planning.base import NonNegative, Solver, best_plan, draw, most_likely
+from stable_worldmodel.planning.chunks import chunk_sizes
+from stable_worldmodel.planning.objectives import Objective
+from stable_worldmodel.planning.planner import PlanConfig, planner_for
 from stable_worldmodel.policy import BasePolicy, Info
-
-SOLVERS: dict[str, type[sampling.Solver]] = {
-    "cem": sampling.CEMSolver,
-    "icem": sampling.ICEMSolver,
-    "mppi": sampling.MPPISolver,
-    "predictive_sampling": sampling.PredictiveSamplingSolver,
-    "categorical_cem": sampling.CategoricalCEMSolver,
-    "gradient": gradient.GradientSolver,
-    "lagrangian": gradient.LagrangianSolver,
-}
-_QUICK = {
-    "num_samples": 128,
-    "n_steps": 4,
-    "topk": 16,
-    "noise_beta": 1.0,
-    "n_elite_keep": 1,
-    "return_mean": False,
-}
-"""CEM for a model whose `plan` says nothing else."""
-
-Objective = Callable[[WorldModel, Tensor, Tensor, Tensor | None], Tensor]
-
-
-@dataclass(frozen=True)
-class PlanConfig:
-    """Lengths are in action blocks.
-
-    Attributes:
-        horizon: how far a plan reaches.
-        receding_horizon: how much of it is carried out before the next.
-        history_len: the model's own; if given, it must match.
-        action_block: env steps per block, the model's frameskip; if given, it must match.
-        warm_start: start each plan from what is left of the last.
-        propose: also start from the model's own proposals, if it makes any.
-    """
-
-    horizon: int = 5
-    receding_horizon: int = 1
-    history_len: int | None = None
-    action_block: int | None = None
-    warm_start: bool = True
-    propose: bool = True
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "horizon", checks.whole("horizon", self.horizon, 1, 1000))
-        object.__setattr__(
-            self, "receding_horizon", checks.whole("receding_horizon", self.receding_horizon, 1, self.horizon)
-        )
 
 
 class WorldModelPolicy(BasePolicy):
-    """Plans towards the env's goal, or for reward in an env without one.
+    """Plans towards the env's goal, or for reward if the model was trained to.
 
     Whatever is not given as an object is built from flat settings: the model's `plan`, overruled by `settings`.
     Those are `solver` (a name) and any field of that solver, of PlanConfig and of the objective.
-    """
 
-    portable = True
+    Args:
+        model: a model, or its folder.
+        device: `auto` loads a folder on the best device that the machine has, and leaves a model where it is.
+        action_noise: for collecting data. The standard deviation of the noise on each action, in halves of its
+            range; for discrete actions, the chance of a random one.
+    """
 
     def __init__(
         self,
         model: WorldModel | str | Path,
-        solver: sampling.Solver | str | None = None,
+        solver: Solver | str | None = None,
         config: PlanConfig | None = None,
         objective: Objective | None = None,
         seed: int = 0,
+        device: str | torch.device = "auto",
+        action_noise: float = 0.0,
         **settings: Any,
     ) -> None:
-        self.model = model = model.eval() if isinstance(model, WorldModel) else load_model(model)
-        if not isinstance(config, PlanConfig | None) or not (objective is None or callable(objective)):
-            raise ValueError("`config` and `objective` take objects. Give their fields directly, as in {horizon: 3}.")
-        spec, usual = model.spec, _QUICK | model.record.get("plan", model.plan)
-        usual = usual if spec.has_goal else {"horizon": 10} | usual
-        own = "categorical_cem" if spec.discrete else usual.get("solver", "cem")
-        kind = (
-            type(solver)
-            if isinstance(solver, sampling.Solver)
-            else SOLVERS[checks.choose("solver", solver or own, SOLVERS)]
-        )
-        if issubclass(kind, sampling.CategoricalCEMSolver) != spec.discrete:
-            raise ValueError("categorical_cem plans discrete actions, and the other solvers continuous ones.")
-        aim = GoalObjective if spec.has_goal else RewardObjective
-        parts: dict[Any, Any] = {
-            kind: solver if isinstance(solver, sampling.Solver) else None,
-            PlanConfig: config,
-            aim: objective,
-        }
-        names = {part: [field.name for field in fields(part)] for part, given in parts.items() if given is None}
-        settings = checks.entries("planner setting", settings, [name for own in names.values() for name in own])
-        for part, wanted in names.items():
-            # Settings tuned for one solver would misconfigure another.
-            defaults = usual if part is not kind or kind is SOLVERS[own] else {}
-            parts[part] = checks.call(
-                "planner setting", part, {k: v for k, v in (defaults | settings).items() if k in wanted}
-            )
-        self.solver, self.config, self.objective = parts.values()
-        self.seed, self.reads_pixels = checks.whole("seed", seed), "pixels" in spec.keys
-        self.looks_every, self.trained_on = spec.frameskip, model.record.get("seen", {}).get("run_seeds", ())
-        # Small models need many rows at once to keep the cores busy. A large one would only waste them on padding.
-        rows, work = (1600, 4e8) if model.device.type == "cpu" else (32_000, 4e10)
-        rows = min(rows, int(work // (1 + sum(weights.numel() for weights in model.parameters()))))
-        self._at_once = max(1, rows // self.solver.num_samples)
+        self.seed = convert("seed", seed, Seed)
+        self.action_noise = convert("action_noise", action_noise, NonNegative)
+        if not isinstance(model, WorldModel):
+            model = load_model(convert("model", model, Path), device)
+        elif str(device).casefold() != "auto":
+            model = model.to(choose_device(device))
+        self.model = model.eval()
 
-        for name, value in (("history_len", model.history), ("action_block", spec.frameskip)):
-            if getattr(self.config, name) not in (None, value):
-                raise ValueError(f"The model was trained with {name}={value}, not {getattr(self.config, name)}.")
-        if getattr(self.objective, "cost", None) == "temporal" and "temporal" not in model.heads:
-            raise ValueError("The temporal cost needs a model trained with heads=[temporal].")
-        if not model.predicts and not spec.has_goal:
-            raise ValueError(f"{type(model).__name__} is a goal-conditioned policy, and its env has no goals.")
+        planner = planner_for(model, solver, config, objective, settings)
+        self.solver = planner.solver
+        self.config = planner.config
+        self.objective = planner.objective
+        self.searches = planner.searches(model)
+        self._chunks = chunk_sizes(model, planner)
+
+        self.portable = model.device.type == "cpu"
+        self.reads_pixels = bool(model.spec.images)
+        self.looks_every = model.spec.frameskip
+        self.trained_on = () if model.card.seen is None else model.card.seen.run_seeds
 
     def settings(self) -> dict[str, Any]:
         parts = {"solver": self.solver, "config": self.config, "objective": self.objective}
         described = {name: {"name": type(part).__name__, **vars(part)} for name, part in parts.items()}
-        return plain({"name": type(self).__name__, "model": self.model.fingerprint(), "seed": self.seed, **described})
+        noise = {"action_noise": self.action_noise} if self.action_noise else {}
+        identity = {"name": type(self).__name__, "model": self.model.fingerprint(), "seed": self.seed}
+        return plain(identity | noise | described)
 
     def set_env(self, env: Any) -> None:
-        self.env, space, spec = env, env.single_action_space, self.model.spec
-        if isinstance(space, gym.spaces.Discrete):
-            low, high = np.zeros(space.start + space.n), np.arange(space.start + space.n) >= space.start
+        space = env.single_action_space
+        is_discrete = isinstance(space, gym.spaces.Discrete)
+        if is_discrete:
+            high = np.arange(space.start + space.n) >= space.start
+            low = np.zeros_like(high)
         else:
-            low, high = np.ravel(getattr(space, "low", ())), np.ravel(getattr(space, "high", ()))
-        if len(low) != spec.action_size or spec.discrete != isinstance(space, gym.spaces.Discrete):
+            low = np.ravel(getattr(space, "low", ()))
+            high = np.ravel(getattr(space, "high", ()))
+        if len(low) != self.model.spec.action_size or is_discrete != self.model.spec.discrete:
             raise ValueError(f"The model was trained on other actions than this env's, {space}.")
-        self._low, self._high = (
-            torch.tensor(end, dtype=torch.float32, device=self.model.device) for end in (low, high)
-        )
+        self.env = env
+        self._low = torch.tensor(low, dtype=torch.float32, device=self.model.device)
+        self._high = torch.tensor(high, dtype=torch.float32, device=self.model.device)
 
     def reset(self, seeds: np.ndarray) -> None:
-        spec, device = self.model.spec, self.model.device
-        self._seeds, self._t = seeds, 0
+        spec = self.model.spec
+        zeros = partial(torch.zeros, device=self.model.device)
+        self._seeds = seeds
+        self._step = 0
         self._goal: Tensor | None = None
-        self._latents: list[Tensor] = []
-        self._blocks = torch.zeros(len(seeds), 0, spec.block_size, device=device)
-        self._plan = torch.zeros(len(seeds), self.config.horizon * spec.frameskip, spec.action_size, device=device)
+        self._latents: list[Tensor] = []  # of the last `history` frames
+        self._blocks = zeros(len(seeds), 0, spec.block_size)  # those carried out from these frames
+        self._plan = zeros(len(seeds), self.config.horizon * spec.frameskip, spec.action_size)
+
+    def get_action(self, info: Info) -> np.ndarray:
+        step_in_block = self._step % self.model.spec.frameskip
+        if step_in_block == 0:
+            self._actions = self._next_block(info)
+        self._step += 1
+        return self._actions[:, step_in_block].reshape(-1, *self.env.single_action_space.shape)
 
     @torch.no_grad()
-    def get_action(self, info: Info) -> np.ndarray:
-        model, skip = self.model, self.model.spec.frameskip
-        if self._t % skip == 0:
-            live = np.flatnonzero(~(info["terminated"] | info["truncated"]))
-            if self._t == 0:
-                self._check(info)
-                self._goal = encode_arrays(model, self._goal_view(info)) if model.spec.has_goal else None
-            if len(live):
-                self._look(info, live)
-                if self._t % (skip * self.config.receding_horizon) == 0 or not model.predicts:
-                    with fast_math(model.device):  # one block, so that the weights are cast once
-                        self._plan[live] = in_chunks(lambda rows: self._solve(live[rows]), len(live), self._at_once)
-            self._blocks = torch.cat([self._blocks, self._plan[:, None, :skip].flatten(2)], 1)[:, -model.history :]
-        self._t += 1
-        action, self._plan = self._plan[:, 0], F.pad(self._plan[:, 1:], (0, 0, 0, 1))
-        chosen = (action + self._high).argmax(-1) if model.spec.discrete else action.clamp(self._low, self._high)
-        return chosen.cpu().numpy().reshape(len(action), *self.env.single_action_space.shape)
+    def _next_block(self, info: Info) -> np.ndarray:
+        """The actions, (envs, frameskip, ...), up to the model's next frame. Only these leave the device."""
+        model = self.model
+        frameskip = model.spec.frameskip
+        if self._step == 0:
+            model.spec.require_fit(info, "this World")
+            self._goal = encode_arrays(model, self._goal_observation(info)) if model.spec.has_goal else None
 
-    def _check(self, info: Info) -> None:
-        spec = self.model.spec
-        spec.require_fit(info, "this World")
-        if spec.has_goal and getattr(self.env, "goal", None) is None:
-            raise ValueError("The model plans towards goals, and this env has none.")
+        live = np.flatnonzero(~(info["terminated"] | info["truncated"]))
+        if len(live):
+            self._observe(info, live)
+        is_due = self._step % (frameskip * self.config.receding_horizon) == 0 or not model.predicts
+        if len(live) and is_due:
+            with fast_math(model.device):  # entered once, so that the weights are cast once
+                self._plan[live] = in_chunks(lambda rows: self._solve(live[rows]), len(live), self._chunks.episodes)
 
-    def _goal_view(self, info: Info) -> dict[str, Any]:
+        block = self._explored(self._plan[:, :frameskip])
+        self._plan = F.pad(self._plan[:, frameskip:], (0, 0, 0, frameskip))
+        self._blocks = torch.cat([self._blocks, block.flatten(1)[:, None]], 1)[:, -model.history :]
+        actions = (block + self._high).argmax(-1) if model.spec.discrete else block.clamp(self._low, self._high)
+        return actions.cpu().numpy()
+
+    def _goal_observation(self, info: Info) -> dict[str, Any]:
         """What the model would read at the goal."""
         env = self.env
-        there = {**env.describe(env.goal), **env.observe(env.goal, env.factors), "sim_state": env.goal}
-        return {**info, **there, "pixels": info.get("goal")}
+        if getattr(env, "goal", None) is None:
+            raise ValueError("The model plans towards goals, and this env has none.")
+        vectors = {**env.describe(env.goal), **env.observe(env.goal, env.factors), "sim_state": env.goal}
+        images = {image: info[goal] for image, goal in env.goal_images.items() if goal in info}
+        for image in self.model.spec.images:
+            if image not in images and image not in vectors:
+                raise ValueError(f"The model reads {image!r}, and this World shows no goal in it.")
+        return {**info, **vectors, **images}
 
-    def _look(self, info: Info, live: np.ndarray) -> None:
-        seen = encode_arrays(self.model, {key: info[key][live] for key in self.model.spec.keys})
-        latents = seen.new_zeros(len(self._seeds), seen.shape[1])
-        latents[live] = seen
+    def _observe(self, info: Info, live: np.ndarray) -> None:
+        observed = encode_arrays(self.model, {key: info[key][live] for key in self.model.spec.keys})
+        latents = observed.new_zeros(len(self._seeds), observed.shape[1])
+        latents[live] = observed
         self._latents = [*self._latents, latents][-self.model.history :]
 
+    def _explored(self, block: Tensor) -> Tensor:
+        if not self.action_noise:
+            return block
+        rng = Streams(self._seeds, f"explore/{self.seed}/{self._step}")
+        if self.model.spec.discrete:
+            random = most_likely(draw(rng, "uniform", block.shape[1:], block.device).to(block) * self._high)
+            explores = draw(rng, "uniform", (block.shape[1], 1), block.device) < self.action_noise
+            return torch.where(explores, random, block)
+        half_range = ((self._high - self._low) / 2).nan_to_num(posinf=1.0)
+        noise = draw(rng, "normal", block.shape[1:], block.device).to(block)
+        return (block + self.action_noise * half_range * noise).clamp(self._low, self._high)
+
     def _solve(self, envs: np.ndarray) -> Tensor:
-        model, config, low, high = self.model, self.config, self._low, self._high
-        latents = torch.stack([latent[envs] for latent in self._latents], 1)
-        goal = None if self._goal is None else self._goal[envs]
-        guess = self._plan[envs] * config.warm_start
-        state = model.begin(latents, self._blocks[envs, self._blocks.shape[1] - latents.shape[1] + 1 :])
+        """A plan, (envs, env steps, action size), for each of these envs."""
+        model = self.model
+        rows = torch.as_tensor(envs, device=model.device)
+        latents = torch.stack([latent[rows] for latent in self._latents], 1)
+        goal = None if self._goal is None else self._goal[rows]
+        guess = self._plan[rows] if self.config.warm_start else torch.zeros_like(self._plan[rows])
+        first_block = self._blocks.shape[1] - (latents.shape[1] - 1)
+        state = model.begin(latents, self._blocks[rows, first_block:])
+        proposals = self._proposals(state if model.proposes_from_state else latents[:, -1], goal)
+        if not self.searches:
+            assert proposals is not None
+            return proposals[:, 0]
 
-        def cost(plans: Tensor) -> Tensor:
-            samples = plans.shape[1]
-            blocks = plans.reshape(-1, config.horizon, model.spec.block_size)
+        cost = partial(self._costs, state, goal)
+        if proposals is not None:
+            starts = torch.cat([guess[:, None].clamp(self._low, self._high), proposals], 1)
+            guess = best_plan(starts, cost(starts))
+        rng = Streams(self._seeds[envs], f"plan/{self.seed}/{self._step}")
+        return self.solver.solve(cost, guess, self._low, self._high, rng)
+
+    def _proposals(self, latent: Tensor, goal: Tensor | None) -> Tensor | None:
+        """The model's own plans, cut or padded to the horizon."""
+        is_wanted = self.config.propose or not self.searches
+        plans = self.model.propose(latent, goal) if is_wanted and goal is not None else None
+        if plans is None:
+            return None
+        missing_steps = self._plan.shape[1] - plans.shape[2]
+        return F.pad(plans, (0, 0, 0, missing_steps)).clamp(self._low, self._high)
+
+    def _costs(self, state: Tensor, goal: Tensor | None, plans: Tensor) -> Tensor:
+        """(envs, samples, env steps, action size) -> (envs, samples), in as many calls as memory asks for."""
+
+        def score(some: Tensor) -> Tensor:
+            samples = some.shape[1]
+            blocks = some.reshape(-1, self.config.horizon, self.model.spec.block_size)
+            states = state.repeat_interleave(samples, 0)
             goals = None if goal is None else goal.repeat_interleave(samples, 0)
-            return self.objective(model, state.repeat_interleave(samples, 0), blocks, goals).float().view(-1, samples)
+            return self.objective(self.model, states, blocks, goals).float().view(-1, samples)
 
-        proposes = goal is not None and (config.propose or not model.predicts)
-        if proposes and (proposed := model.propose(latents[:, -1], goal)) is not None:  # type: ignore[arg-type]
-            proposed = F.pad(proposed, (0, 0, 0, guess.shape[1] - proposed.shape[2]))
-            if not model.predicts:
-                return proposed[:, 0].clamp(low, high)
-            starts = torch.cat([guess[:, None], proposed], 1).clamp(low, high)
-            guess = sampling.best_of(starts, cost(starts), 1)[0][:, 0]
-        return self.solver.solve(cost, guess, low, high, Streams(self._seeds[envs], f"plan/{self.seed}/{self._t}"))
+        chunks = plans.split(max(self._chunks.rows // len(plans), 1), dim=1)
+        if len(chunks) > 1 and plans.requires_grad:
+            # Each chunk's activations are computed again for its gradient, so that only one chunk's are held.
+            return torch.cat([checkpoint(score, some, use_reentrant=False) for some in chunks], 1)
+        return torch.cat([score(some) for some in chunks], 1)

@@ -1,12 +1,17 @@
-"""What a plan should achieve. An objective maps (model, states, action blocks, goals) to one cost a row."""
+"""What a plan should achieve."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.settings import Share, check_fields
 from stable_worldmodel.models import WorldModel
+
+Objective = Callable[[WorldModel, Tensor, Tensor, Tensor | None], Tensor]
+"""(model, states, action blocks, goals or None) -> one cost a row."""
 
 _IMPATIENCE = 0.05
 
@@ -20,17 +25,20 @@ class GoalObjective:
         reduce: which steps count: the `final` one, their `mean`, or the `best`, the sooner the better.
     """
 
-    cost: str = "latent"
-    reduce: str = "best"
+    cost: Literal["latent", "temporal"] = "latent"
+    reduce: Literal["final", "mean", "best"] = "best"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "cost", checks.choose("goal cost", self.cost, ("latent", "temporal")))
-        object.__setattr__(self, "reduce", checks.choose("reduction", self.reduce, ("final", "mean", "best")))
+        check_fields(self)
 
     def __call__(self, model: WorldModel, state: Tensor, blocks: Tensor, goal: Tensor | None) -> Tensor:
-        assert goal is not None
-        latents = model.rollout(state, blocks)[:, -1 if self.reduce == "final" else 0 :]
-        distances = (model.heads["temporal"] if self.cost == "temporal" else model.distance)(latents, goal[:, None])
+        if goal is None:
+            raise ValueError("A GoalObjective needs a model that plans towards goals.")
+        latents = model.rollout(state, blocks)
+        if self.reduce == "final":
+            latents = latents[:, -1:]
+        distance = model.heads["temporal"] if self.cost == "temporal" else model.distance
+        distances = distance(latents, goal[:, None])
         if self.reduce != "best":
             return distances.mean(1)
         # Part of the mean is added so that a plan gets there early, and then stays.
@@ -41,15 +49,18 @@ class GoalObjective:
 class RewardObjective:
     """Minus the predicted discounted return, the model's value estimate beyond the horizon included."""
 
-    discount: float = 0.99
+    discount: Share = 0.99
 
     def __post_init__(self) -> None:
-        checks.number("discount", self.discount, 0, 1)
+        check_fields(self)
 
     def __call__(self, model: WorldModel, state: Tensor, blocks: Tensor, goal: Tensor | None) -> Tensor:
-        total, weight = state.new_zeros(len(state)), state.new_ones(len(state))
+        total = state.new_zeros(len(state))
+        weight = state.new_ones(len(state))
         for action in blocks.unbind(1):
             following = model.predict(state, action)
             reward, goes_on = model.outcome(state, action, following)
-            total, weight, state = total + weight * reward, weight * goes_on * self.discount, following
+            total = total + weight * reward
+            weight = weight * goes_on * self.discount
+            state = following
         return -torch.addcmul(total, weight, model.value(state))

@@ -1,63 +1,166 @@
 """The true simulator behind the model interface: the ceiling of a planner, and a check of the evaluator."""
 
-from typing import Any
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from stable_worldmodel.envs import make_batch, resolve
-from stable_worldmodel.envs.base import Simulator
+from stable_worldmodel._internal.settings import typed
+from stable_worldmodel.envs import goals, resolve_typed
+from stable_worldmodel.envs.settings import WorldSettings
+from stable_worldmodel.envs.simulator import Simulator
 from stable_worldmodel.episode import LABEL
 from stable_worldmodel.models import Batch, Spec, WorldModel
+from stable_worldmodel.models.arguments import Frames
+from stable_worldmodel.planning.mpc import WorldModelPolicy
+from stable_worldmodel.planning.objectives import GoalObjective
+from stable_worldmodel.planning.planner import PlanConfig
 from stable_worldmodel.variation import Factors
 
 
 class SimulatorModel(WorldModel):
-    """Its latent is the simulator's state and factors, in float64; its distances are those of `positions`."""
+    """Its latent is the simulator's state and factors, in float64. Its distances are those of the env's goal rule.
 
-    def __init__(self, env_name: str, frameskip: int = 5, **env_kwargs: Any) -> None:
-        env = make_batch(env_name, **env_kwargs)
-        if not isinstance(env, Simulator) or env.single_action_space.dtype.kind != "f":  # type: ignore[union-attr]
-            raise ValueError(f"{env_name} is not a simulator with continuous actions whose state can be set.")
-        self.env, self.leaves = (
-            env,
-            {k: v for k, v in env.variation_space.leaves.items() if v.kind != "appearance"},
+    Planning for reward, a state also holds the last block's reward, and whether the episode goes on.
+
+    Args:
+        env_name: an env's id, a scene's path, or the settings of a World.
+        plans_to_goals: by default as the env is scored; false plans for reward.
+    """
+
+    @typed
+    def __init__(
+        self, env_name: Any, frameskip: Frames = 5, plans_to_goals: bool | None = None, **env_kwargs: Any
+    ) -> None:
+        world = env_name if isinstance(env_name, WorldSettings) else WorldSettings(resolve_typed(env_name), env_kwargs)
+        env = world.make_env()
+        space = env.single_action_space
+        if not isinstance(env, Simulator) or not isinstance(space, gym.spaces.Box | gym.spaces.Discrete):
+            raise ValueError(f"{world.env_name} is not a simulator whose state can be set, so none can be planned in.")
+        leaves = {key: leaf for key, leaf in env.variation_space.leaves.items() if leaf.kind != "appearance"}
+        sizes = {LABEL + key: math.prod(leaf.shape) for key, leaf in leaves.items()}
+        is_discrete = isinstance(space, gym.spaces.Discrete)
+        spec = Spec.reading(
+            vectors={"sim_state": env.state_sizes[-1], **sizes},
+            action_size=int(space.start + space.n)
+            if isinstance(space, gym.spaces.Discrete)
+            else math.prod(space.shape),
+            discrete=is_discrete,
+            frameskip=frameskip,
+            has_reward=env.has_reward,
+            has_goal=env.has_goal if plans_to_goals is None else plans_to_goals,
         )
-        sizes = {
-            "sim_state": env.state_sizes[-1],
-            **{LABEL + k: int(np.prod(v.shape)) for k, v in self.leaves.items()},
-        }
-        actions = int(np.prod(env.single_action_space.shape or ()))
-        super().__init__(Spec(vectors=sizes, action_size=actions, frameskip=frameskip, has_goal=env.has_goal))
-        self.latent_size = sum(sizes.values())
-        self.record = {
-            "model": "simulator",
-            "state_column": "sim_state",
-            "probed": True,
-            "world": {"env_name": resolve(env_name), **env_kwargs},
-        }
+        super().__init__(spec)
+        self.env = env
+        self.leaves = leaves
+        self.latent_size = spec.vector_size
+        positions = env.positions(np.zeros((1, env.state_sizes[-1]))).shape[-1]
+        self.card = replace(
+            self.card, model="simulator", arguments={}, world=world, state_column="sim_state", probed=positions
+        )
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """The simulator runs on the CPU, so the model stays there. It takes tensors from any device."""
+        return self
 
     def encode(self, observation: Batch) -> Tensor:
         return torch.cat([observation[key].reshape(-1, size).double() for key, size in self.spec.vectors.items()], -1)
 
-    def _split(self, latent: Tensor) -> tuple[np.ndarray, Factors]:
-        state, *values = (part.numpy() for part in latent.split(list(self.spec.vectors.values()), -1))
-        known = {
-            k: v.reshape(-1, *leaf.shape).astype(leaf.dtype)
-            for (k, leaf), v in zip(self.leaves.items(), values, strict=True)
-        }
-        return state, self.env.variation_space.defaults(len(state)) | known
+    def _unpacked(self, latents: Tensor) -> tuple[np.ndarray, Factors]:
+        """The states and the factors of (rows, latent)."""
+        state, *labels = latents[:, : self.latent_size].cpu().split(list(self.spec.vectors.values()), -1)
+        factors = self.env.variation_space.defaults(len(latents))
+        for (key, leaf), values in zip(self.leaves.items(), labels, strict=True):
+            factors[key] = values.numpy().reshape(-1, *leaf.shape).astype(leaf.dtype)
+        return np.ascontiguousarray(state.numpy()), factors
+
+    def _env_actions(self, block: Tensor) -> np.ndarray:
+        """(rows, block size) -> (frameskip, rows, ...) as the env takes them."""
+        if block.requires_grad:
+            raise ValueError("The simulator has no gradients; plan in it with a sampling solver, such as cem.")
+        space = self.env.single_action_space
+        steps = block.unflatten(1, (self.spec.frameskip, -1)).transpose(0, 1).float().cpu().numpy()
+        actions = steps.argmax(-1) if self.spec.discrete else steps.reshape(*steps.shape[:2], *space.shape or ())
+        return np.ascontiguousarray(actions, space.dtype)
+
+    def begin(self, latents: Tensor, actions: Tensor) -> Tensor:
+        return latents[:, -1] if self.spec.has_goal else F.pad(latents[:, -1], (0, 2))
 
     def predict(self, state: Tensor, action: Tensor) -> Tensor:
-        current, factors = self._split(state)
-        for step in action.unflatten(1, (self.spec.frameskip, -1)).unbind(1):
-            current = self.env.advance(current, step.float().numpy(), factors, np.ones(len(current), bool))
-        return torch.cat([torch.as_tensor(current), state[:, current.shape[1] :]], -1)
+        current, factors = self._unpacked(state)
+        reward = np.zeros(len(current))
+        goes_on = np.ones(len(current), bool)
+        for step in self._env_actions(action):
+            is_sound = np.isfinite(current).all(1)  # a row that has diverged stays NaN, and so ranks last
+            before = np.nan_to_num(current)
+            current = np.where(is_sound[:, None], self.env.advance(before, step, factors, is_sound), np.nan)
+            if not self.spec.has_goal:
+                earned, ended = self._scored(before, step, current, factors)
+                reward += np.where(goes_on, earned, 0)
+                goes_on &= ~ended
+
+        labels = state[:, current.shape[1] : self.latent_size]
+        outcome = [] if self.spec.has_goal else [state.new_tensor(np.stack([reward, goes_on], 1))]
+        return torch.cat([state.new_tensor(current), labels, *outcome], -1)
+
+    def _scored(
+        self, before: np.ndarray, action: np.ndarray, after: np.ndarray, factors: Factors
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A step's reward and whether it ends the episode. An env judges the episodes that it holds."""
+        env = copy.copy(self.env)
+        env.state = np.nan_to_num(after)
+        env.factors = factors
+        env.goal = env.state
+        env.steps = np.ones(len(after), np.int64)
+        env.state_given = env.goal_given = np.zeros(len(after), bool)
+        reward, terminated, *_ = env.score(before, action)
+        return np.where(np.isfinite(after).all(1), reward, np.nan), terminated
+
+    def outcome(self, state: Tensor, action: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
+        if self.spec.has_goal:
+            return super().outcome(state, action, following)
+        return following[:, -2], following[:, -1]
 
     def read_state(self, latents: Tensor) -> Tensor:
-        states = latents[..., : self.spec.vectors["sim_state"]].flatten(0, -2).numpy()
-        return torch.as_tensor(self.env.positions(states)).unflatten(0, latents.shape[:-1])
+        states = latents[..., : self.spec.vectors["sim_state"]].flatten(0, -2).cpu().numpy()
+        return latents.new_tensor(self.env.positions(states)).unflatten(0, latents.shape[:-1])
 
     def distance(self, latent: Tensor, goal: Tensor) -> Tensor:
-        return (self.read_state(latent) - self.read_state(goal)).norm(dim=-1).float()
+        """In tolerances, over all the places that count."""
+        states, factors = self._unpacked(latent.flatten(0, -2))
+        places = self.env.places(np.nan_to_num(states), factors)
+
+        # Many plans share each goal, whose places are found once.
+        goal_rows, owners = goal.flatten(0, -2).unique_consecutive(dim=0, return_inverse=True)
+        owners = owners.view(goal.shape[:-1]).expand(latent.shape[:-1]).flatten().cpu().numpy()
+        goal_places = {name: rows[owners] for name, rows in self.env.places(*self._unpacked(goal_rows)).items()}
+
+        distances = np.linalg.norm(goals.errors(places, goal_places, self.env.tolerance), axis=0)
+        distances[~np.isfinite(states).all(1)] = np.nan
+        return latent.new_tensor(distances).float().view(latent.shape[:-1])
+
+
+def ceiling_policy(policy: WorldModelPolicy, env_name: str | WorldSettings, **env_kwargs: Any) -> WorldModelPolicy:
+    """A policy's own planner on the true simulator.
+
+    The simulator has no learned cost. In place of one, its distance is taken at a plan's best step, over at least
+    the usual horizon.
+    """
+    spec = policy.model.spec
+    if policy.solver.differentiates:
+        raise ValueError("The simulator has no gradients, so a ceiling needs a sampling solver, such as cem.")
+    simulator = SimulatorModel(env_name, spec.frameskip, plans_to_goals=spec.has_goal, **env_kwargs)
+    config = replace(policy.config, history_len=None)
+    objective = policy.objective
+    if isinstance(objective, GoalObjective) and objective.cost == "temporal":
+        objective = GoalObjective()
+        config = replace(config, horizon=max(config.horizon, PlanConfig.horizon))
+    solver = policy.solver if policy.searches else None
+    return WorldModelPolicy(simulator, solver, config, objective, seed=policy.seed)

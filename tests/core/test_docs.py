@@ -11,8 +11,7 @@ from stable_worldmodel._internal.files import parse_yaml, read_yaml
 from stable_worldmodel.cli import COMMANDS, main
 from stable_worldmodel.cli.arguments import parse
 from stable_worldmodel.evaluation import Suite, TestSet
-from stable_worldmodel.models import Spec
-from stable_worldmodel.models.folder import full_arguments, model_class
+from stable_worldmodel.models import Spec, full_arguments, model_class
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("models/*/README.md"))]

@@ -1,0 +1,1 @@
+"""Network layers that know nothing of world models. `models.layers` offers the public ones."""
