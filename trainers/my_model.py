@@ -1,7 +1,7 @@
 """A model of your own. From the root of the clone:
 
-swm train --data runs/demo/data.h5 --out runs/linear --model trainers.my_model.LinearDynamics
-swm evaluate --model runs/linear --out runs/linear-ood
+swm train --import trainers.my_model --model trainers.my_model.LinearDynamics --data runs/demo/data.h5 --out runs/linear
+swm evaluate --import trainers.my_model --model runs/linear --out runs/linear-ood
 """
 
 from torch import Tensor, nn

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # sbatch trainers/slurm.sbatch --config configs/models/lewm-paper.yaml --data DATA.h5 --out DIR
-# DATA.h5 and DIR must be on a shared file system. A requeued job goes on from its last checkpoint.
+# Every node must find DATA.h5; only the first uses DIR. A requeued job goes on from its last checkpoint.
 #SBATCH --job-name=swm
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
@@ -9,4 +9,4 @@
 #SBATCH --time=24:00:00
 #SBATCH --requeue
 set -euo pipefail
-srun swm train --nodes "$SLURM_NNODES" --devices "$SLURM_NTASKS_PER_NODE" "$@"
+srun --kill-on-bad-exit swm train --nodes "$SLURM_NNODES" --devices "$SLURM_NTASKS_PER_NODE" "$@"

@@ -1,117 +1,133 @@
-"""From `train`'s arguments to an untrained model, its data and its stages."""
+"""An untrained model that fits a data module: its arguments, heads, normalizers and stages."""
 
-import json
-import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
-from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.records import plain
 from stable_worldmodel.data import column_statistics
-from stable_worldmodel.models import Stage, WorldModel, model_class
-from stable_worldmodel.models.folder import build, full_arguments
-from stable_worldmodel.models.heads import HEADS, REACH
-from stable_worldmodel.trainers.data import WorldData
-from stable_worldmodel.trainers.looks import Looks
-from stable_worldmodel.trainers.recipes import Recipe, recipe_for
-from stable_worldmodel.trainers.source import Source
+from stable_worldmodel.models import (
+    HEADS,
+    Batch,
+    Stage,
+    WorldModel,
+    add_heads,
+    build_model,
+    full_arguments,
+    model_class,
+    model_name,
+)
+from stable_worldmodel.models.heads import REACH
+from stable_worldmodel.models.nn.normalizers import Normalizer
+from stable_worldmodel.trainers.config import TrainConfig
+from stable_worldmodel.trainers.datamodule import WorldDataModule
+from stable_worldmodel.trainers.observations import recipe_of
+from stable_worldmodel.trainers.sampler import ClipLayout
 
-SAMPLE = 512
+SAMPLE_CLIPS = 512
 """Clips from which a model or a stage takes its statistics."""
 
-_SURVEY = Stage("survey", dict, [], frames=1, plain=True)
 
+def new_model(
+    kind: str | type[WorldModel],
+    data: WorldDataModule,
+    model_args: Mapping[str, Any] | None,
+    heads: Sequence[str] | None,
+    seed: int,
+) -> WorldModel:
+    """The user's arguments overrule those found from the data, and those the ones of the env's recipe.
 
-def assemble(given: SimpleNamespace, seed: int, device: torch.device) -> tuple[WorldModel, WorldData, list[Stage]]:
-    """The model's record then holds all that makes this run differ from another."""
-    name = given.model if isinstance(given.model, str) else f"{given.model.__module__}.{given.model.__qualname__}"
-    kind = model_class(name)
-    full_arguments(kind, given.model_args)  # a typo is found before the data is read
-    source = Source(given.data, given.validation, seed)
-    recipe = recipe_for(source.world.get("env_name"))
-    data = _data(given, kind, source, recipe, seed)
-    reference = source.reference(data.spec)
-    recipe = recipe if kind is model_class("parts") else Recipe()
+    Args:
+        heads: None stands for the usual ones.
+    """
+    kind = model_class(kind) if isinstance(kind, str) else kind
+    recipe = recipe_of(data.source).for_model(model_name(kind))
+
+    def sample(frames: int = 1, masks: bool = False) -> Batch:
+        return data.sampler.sample(ClipLayout(frames, canonical=True, masks=masks), SAMPLE_CLIPS)
 
     torch.manual_seed(seed)
-    found = kind.survey(data.spec, lambda: data.batch(_SURVEY, 0, SAMPLE))
-    arguments = plain(full_arguments(kind, recipe.parts, found, given.model_args))
-    probed = source.positions(source.train, np.zeros(1, int)).shape[-1] if source.state_column else 0
-    heads = _heads(given.heads, recipe.heads or kind.default_heads, data)
-    model = build(name, data.spec, arguments, heads, probed).to(device)
-    scales, stages, split = _normalize(model, data), _stages(given, model, data), source.record()
-
-    lacks_its_head = recipe.plan.get("cost") == "temporal" and "temporal" not in heads
-    model.record |= {
-        "plan": kind.plan | ({} if lacks_its_head else recipe.plan),
-        "world": source.world,
-        "state_column": source.state_column,
-        "seen": data.looks.seen(),
-        "scales": scales,
-        "reference": reference,
-        "training": {
-            "seed": seed,
-            "episodes": len(split["train"]),
-            "data": f"{zlib.crc32(json.dumps(split).encode()):08x}",
-            "stages": {
-                s.name: {"steps": s.steps, "batch_size": s.batch_size, "learning_rate": s.learning_rate} for s in stages
-            },
-        },
-        "split": split,
-    }
-    return model, data, stages
+    found = kind.arguments_from_data(data.spec, sample)
+    arguments = plain(full_arguments(kind, recipe.arguments, found, model_args))
+    model = build_model(kind, data.spec, arguments, heads=(), probed=0)
+    complete_model(model, data, heads, seed)
+    return model
 
 
-def _data(given: SimpleNamespace, kind: type[WorldModel], source: Source, recipe: Recipe, seed: int) -> WorldData:
-    named = [given.observations] if isinstance(given.observations, str) else given.observations
-    spec = source.spec(named, kind.reads_images)
-    usual = recipe.frameskip or (5 if spec.image or spec.has_goal else 1)
-    frameskip = usual if given.frameskip is None else given.frameskip
-    spec = replace(spec, frameskip=checks.whole("frameskip", frameskip, 1, 1000))
-    source.keep_in_memory(["action", "reward", "terminated", *spec.vectors, *["sim_state"] * source.redraws(spec)])
-    return WorldData(source, spec, Looks(source, spec, given.restyle), seed)
+def complete_model(model: WorldModel, data: WorldDataModule, heads: Sequence[str] | None, seed: int) -> None:
+    """Give a model the heads that it lacks, a probe, its normalization and the planner settings for this env."""
+    recipe = recipe_of(data.source).for_model(model_name(type(model)))
+    if heads is None:
+        heads = [head for head in recipe.heads or model.default_heads if _head_suits(head, data)]
+    fit_to_data(model, data)
+    torch.manual_seed(seed)
+    add_heads(model, [head for head in heads if head not in model.heads], probed=data.source.state_size)
+    model.card = replace(model.card, plan=model.card.plan or recipe_plan(model, data))
 
 
-def _heads(asked: list[str] | None, usual: tuple[str, ...], data: WorldData) -> list[str]:
-    if asked is not None:
-        return [checks.choose("head", head, HEADS) for head in asked]
-    spec = data.spec
-    long_enough = min(part.lengths.max() for part in data.source.parts.values()) > REACH * spec.frameskip
-    fits = {"temporal": spec.has_goal and long_enough, "decoder": bool(spec.image)}
-    fits["proposal"] = fits["temporal"] and not spec.discrete
-    return [head for head in usual if fits[head]]
+def recipe_plan(model: WorldModel, data: WorldDataModule) -> dict[str, Any]:
+    """The model's planner settings under those of the env's recipe, unless these need a head that it lacks."""
+    plan = recipe_of(data.source).for_model(model_name(type(model))).plan
+    lacks_head = plan.get("cost") in HEADS and plan["cost"] not in model.heads
+    return dict(model.plan) if lacks_head else {**model.plan, **plan}
 
 
-def _normalize(model: WorldModel, data: WorldData) -> dict[str, Any]:
-    """Fit the model's normalizers; returns the standard deviation of each entry that it reads."""
-    spec, part = model.spec, data.source.train
-    found = {key: column_statistics(part, key) for key in spec.vectors}
-    if found:
-        model.vector_normalizer.set(*(np.concatenate([np.ravel(one[i]) for one in found.values()]) for i in (0, 1)))
-    if not spec.discrete:
-        mean, std, _, _ = column_statistics(part, "action")
-        model.action_normalizer.set(np.tile(mean.ravel(), spec.frameskip), np.tile(std.ravel(), spec.frameskip))
-    scales = {key: (one.std * (one.max > one.min)).tolist() for key, one in found.items()}
-    if spec.image:
-        levels = data.batch(_SURVEY, 0, 64)[spec.image].flatten(0, -2).float()
-        scales[spec.image] = levels.std(0).round(decimals=1).tolist()
-    return scales
+def _head_suits(name: str, data: WorldDataModule) -> bool:
+    head = HEADS[name]
+    longest = min(episodes.lengths.max() for episodes in data.source.splits.values())
+    is_long_enough = not head.needs_goal or longest > REACH * data.spec.frameskip
+    return head.fits(data.spec) and is_long_enough
 
 
-def _stages(given: SimpleNamespace, model: WorldModel, data: WorldData) -> list[Stage]:
-    stages = model.stages() + [model.heads[head].stage(model) for head in model.record["heads"]]
-    if given.batch_size is not None:
-        stages[0] = replace(stages[0], batch_size=checks.whole("batch_size", given.batch_size, 2, 10**6))
-    if given.learning_rate is not None:
-        stages[0] = replace(stages[0], learning_rate=checks.number("learning_rate", given.learning_rate, 0))
-    if given.steps is not None:
-        scale = checks.whole("steps", given.steps, 1) / sum(stage.steps for stage in stages)
+def require_same_spec(model: WorldModel, data: WorldDataModule) -> None:
+    for name in ("images", "vectors", "action_size", "discrete", "frameskip"):
+        wanted = plain(getattr(model.spec, name))
+        given = plain(getattr(data.spec, name))
+        if wanted != given:
+            raise ValueError(f"The model was built for {name} {wanted}, and the data has {given}.")
+
+
+def fit_to_data(model: WorldModel, data: WorldDataModule) -> None:
+    """Raise unless the batches are what the model reads. Fit those normalizers that have never been fitted."""
+    require_same_spec(model, data)
+    spec = model.spec
+    episodes = data.source.train
+    if spec.vectors and _is_unfitted(model.vector_normalizer):
+        statistics = [column_statistics(episodes, key) for key in spec.vectors]
+        mean = np.concatenate([each.mean.ravel() for each in statistics])
+        std = np.concatenate([each.std.ravel() for each in statistics])
+        model.vector_normalizer.set(mean, std)
+    if not spec.discrete and _is_unfitted(model.action_normalizer):
+        actions = column_statistics(episodes, "action")
+        mean = np.tile(actions.mean.ravel(), spec.frameskip)
+        std = np.tile(actions.std.ravel(), spec.frameskip)
+        model.action_normalizer.set(mean, std)
+
+
+def _is_unfitted(normalizer: Normalizer) -> bool:
+    return bool((normalizer.mean == 0).all() and (normalizer.std == 1).all())
+
+
+def all_stages(model: WorldModel) -> list[Stage]:
+    """The model's own, then one for each head."""
+    stages = [*model.stages(), *(model.heads[head].stage(model) for head in model.card.heads)]
+    names = [stage.name for stage in stages]
+    if len(set(names)) < len(names):
+        raise ValueError(f"Each stage needs a name of its own, but they are called {', '.join(names)}.")
+    return stages
+
+
+def configured_stages(model: WorldModel, config: TrainConfig) -> list[Stage]:
+    """`batch_size` and `learning_rate` are the first stage's. `steps` is shared among all."""
+    stages = all_stages(model)
+    if config.batch_size is not None:
+        stages[0] = replace(stages[0], batch_size=config.batch_size)
+    if config.learning_rate is not None:
+        stages[0] = replace(stages[0], learning_rate=config.learning_rate)
+    if config.steps is not None:
+        scale = config.steps / sum(stage.steps for stage in stages)
         stages = [replace(stage, steps=max(round(scale * stage.steps), 1)) for stage in stages]
-    for stage in stages:
-        for split in data.source.parts:
-            data.window_ends(stage, split)  # raises if no episode is long enough
     return stages

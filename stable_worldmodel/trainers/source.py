@@ -1,169 +1,138 @@
-"""What a dataset offers a model: its env, its signals, its split and the factor values that it covers."""
+"""A dataset as training sees it: split by episode, with the env that made it and a column of true states."""
 
-import base64
-import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-import gymnasium as gym
 import numpy as np
 
 from stable_worldmodel._internal import checks
-from stable_worldmodel.data import load_dataset
-from stable_worldmodel.data.provenance import env_arguments
-from stable_worldmodel.envs import make_batch
-from stable_worldmodel.envs.base import BatchEnv, Simulator
-from stable_worldmodel.episode import CLEAN, factors_of, holds_images
-from stable_worldmodel.models import Spec
-from stable_worldmodel.world.replay import fingerprints, require_same_picture
+from stable_worldmodel.data.identity import split_episodes
+from stable_worldmodel.data.reader import EpisodeReader
+from stable_worldmodel.envs.base import Simulator
+from stable_worldmodel.episode import CLEAN
 
-_VECTORS = ("observation", "state", "proprio")
-_FEW_VALUES = 8
-_MEMORY = 2**31
+SplitName = Literal["train", "validation"]
+
+SIM_STATE = "sim_state"
+_USUAL_STATE_COLUMNS = ("state", "observation.state", "observation", "proprio")
+_MEMORY_BYTES = 2**31
+_VALUES_AT_ONCE = 2**22
 
 
 class Source:
-    """A dataset split by episode.
+    """Copies of one episode, such as its frames drawn twice, are always on the same side of the split.
 
     Attributes:
-        env: the env that made the data, if the file says which.
-        simulator: that env, if the rows also hold its state.
-        factors: each factor's value per training episode.
+        whole: all episodes.
+        splits: the training and the validation episodes, each in random order.
+        world: the settings of the World that collected them, if one did.
+        env: that World's env.
+        simulator: the env, if the rows hold its state.
+        state_column: the column that predictions are scored against, if there is one.
     """
 
-    def __init__(self, path: str | Path, validation: float, seed: int) -> None:
-        self.whole = load_dataset(path)
-        count = len(self.whole.lengths)
-        if count < 2:
-            raise ValueError(f"{path} has {count} episodes; training and validation need one each.")
-        held = min(max(round(checks.number("validation", validation, 0, 1) * count), 1), count - 1)
-        order = np.random.default_rng(seed).permutation(count)
-        # Even one validation episode must be long enough for a clip.
-        order = np.roll(order, -np.argmax(self.whole.lengths[order] >= np.median(self.whole.lengths)))
-        # Left in random order, so that a cache which holds only the first episodes holds a fair sample.
-        self.split = {"train": order[held:], "validation": order[:held]}
-        self.parts = {name: load_dataset(path, episodes=episodes) for name, episodes in self.split.items()}
-        self.train = self.parts["train"]
-        self.columns = self.train.store.need(["action"]) and self.train.column_names
-        self.world: dict[str, Any] = self.train.provenance.get("world", {})
-        self.env: BatchEnv | None = (
-            make_batch(self.world["env_name"], **env_arguments(self.world)) if self.world else None
-        )
-        self.simulator = self.env if isinstance(self.env, Simulator) and "sim_state" in self.columns else None
-        self.factors = self.factors_in(self.train)
+    def __init__(self, path: str | Path, validation: float, seed: int, state_column: str | None = None) -> None:
+        self.whole = EpisodeReader(path)
+        self.columns = self.whole.columns
+        checks.choose("column", "action", self.columns)
+        if len(self.whole.lengths) < 2:
+            raise ValueError(f"{path} has {len(self.whole.lengths)} episodes; training and validation need one each.")
+        train, held_out = split_episodes(self.whole, validation, seed)
+        self.splits: dict[SplitName, EpisodeReader] = {
+            "train": self.whole.subset(train),
+            "validation": self.whole.subset(held_out),
+        }
+        self.world = self.whole.origin.world if self.whole.origin else None
+        self.env = self.world.make_env() if self.world else None
+        self.simulator = self.env if isinstance(self.env, Simulator) and SIM_STATE in self.columns else None
+        self._idle_simulators = [self.simulator] if self.simulator else []
+        self.state_column = self._find_state_column(state_column)
+
+    @property
+    def train(self) -> EpisodeReader:
+        return self.splits["train"]
+
+    def _find_state_column(self, named: str | None) -> str | None:
+        if named is not None:
+            name = checks.choose("state column", named, self.columns)
+            if not self._holds_vectors(name):
+                raise ValueError(f"The state column must hold a vector of numbers in each row; {name!r} does not.")
+            return CLEAN + name if CLEAN + name in self.columns else name
+        if self.simulator:
+            return SIM_STATE
+        candidates = [prefix + name for name in _USUAL_STATE_COLUMNS for prefix in (CLEAN, "")]
+        return next((name for name in candidates if name in self.columns and self._holds_vectors(name)), None)
+
+    def _holds_vectors(self, name: str) -> bool:
+        column = self.columns[name]
+        return column.dtype.kind in "fiub" and len(column.shape) <= 2
+
+    def true_states(self, split: SplitName, rows: np.ndarray) -> np.ndarray:
+        """(rows, state size), in the units in which predictions are scored."""
+        assert self.state_column is not None
+        states = self.splits[split].read(self.state_column, rows).reshape(len(rows), -1)
+        if self.simulator and self.state_column == SIM_STATE:
+            return self.simulator.positions(states)
+        return states
+
+    @property
+    def state_size(self) -> int:
+        """0 without a state column."""
+        return self.true_states("train", np.zeros(1, int)).shape[-1] if self.state_column else 0
+
+    @contextmanager
+    def borrowed_simulator(self) -> Iterator[Simulator]:
+        """A simulator that no other thread is using."""
+        assert self.world is not None
+        try:
+            simulator = self._idle_simulators.pop()
+        except IndexError:
+            simulator = self.world.make_env()
+        try:
+            yield simulator
+        finally:
+            self._idle_simulators.append(simulator)
 
     def keep_in_memory(self, names: Sequence[str]) -> None:
         """Training reads these at random rows; unpacking a chunk for each would cost more than the step."""
         names = [name for name in dict.fromkeys(names) if name in self.columns]
-        if sum(self.train.read(name, [0]).nbytes for name in names) * int(self.whole.lengths.sum()) <= _MEMORY:
-            self.parts = {
-                name: load_dataset(self.whole.path, episodes=episodes, keys_to_cache=names)
-                for name, episodes in self.split.items()
-            }
-            self.train = self.parts["train"]
+        row_bytes = sum(self.whole.read(name, [0]).nbytes for name in names)
+        if row_bytes * int(self.whole.lengths.sum()) <= _MEMORY_BYTES:
+            for split, episodes in self.splits.items():
+                self.splits[split] = self.whole.subset(episodes.episodes, keys_to_cache=names)
+
+    def require_finite(self, names: Sequence[str]) -> None:
+        """Raise for a NaN or an infinity in a row that training reads, before any time goes into it."""
+        for name in dict.fromkeys(names):
+            if name in self.columns and self.columns[name].dtype.kind == "f":
+                for episodes in self.splits.values():
+                    _require_finite(episodes, name)
 
     def close(self) -> None:
-        for dataset in (self.whole, *self.parts.values()):
-            dataset.close()
-        if self.env:
-            self.env.close()
+        self.whole.close()
+        for env in self._idle_simulators or [self.env]:
+            if env is not None:
+                env.close()
 
-    def factors_in(self, part: Any) -> dict[str, np.ndarray]:
-        return factors_of({name: part.read(name, part.offsets) for name in self.columns if factors_of({name: None})})
 
-    def spec(self, observations: Sequence[str] | None, prefer_image: bool = True) -> Spec:
-        rows = {name: self.train.read(name, []) for name in self.columns}
-        images = [name for name, row in rows.items() if holds_images(row)]
-        if observations is None:
-            known = self.train.provenance.get("observations") or [name for name in _VECTORS if name in rows][:1]
-            known = [name for name in known if "goal" not in name or name == "desired_goal"]
-            pictures = [name for name in ("pixels", *known, *images) if name in images and prefer_image]
-            observations = pictures[:1] or [name for name in known if name not in images]
-        keys = [checks.choose("observation column", name, rows) for name in observations]
-        chosen = [key for key in keys if key in images]
-        if not keys or len(chosen) > 1:
-            raise ValueError(f"Name one image, vectors, or both in `observations`. Columns: {', '.join(rows)}.")
-
-        size, discrete = int(np.prod(rows["action"].shape[1:])), rows["action"].dtype.kind != "f"
-        if discrete and size > 1:
-            raise ValueError("Models take continuous actions or one discrete action, not several discrete ones.")
-        if discrete:
-            space = self.env.single_action_space if self.env else None
-            size = int(
-                space.start + space.n if isinstance(space, gym.spaces.Discrete) else self.real_actions().max() + 1
-            )
-            if self.real_actions().min() < 0:
-                raise ValueError("Discrete actions must be numbered from 0 or above.")
-        return Spec(
-            image=chosen[0] if chosen else None,
-            image_shape=list(rows[chosen[0]].shape[1:]) if chosen else [],
-            vectors={key: int(np.prod(rows[key].shape[1:])) for key in keys if key not in chosen},
-            action_size=size,
-            discrete=discrete,
-            has_reward="reward" in rows,
-            has_goal=self.simulator.has_goal if self.simulator else self.env is None and "goal_state" in rows,
+def _require_finite(episodes: EpisodeReader, name: str) -> None:
+    is_read = np.ones(episodes.lengths.sum(), bool)
+    if name == "action":
+        is_read[episodes.offsets + episodes.lengths - 1] = False  # no action leaves the last row
+    if name in ("reward", "terminated"):
+        is_read[episodes.offsets] = False  # no step arrives at the first
+    rows_at_once = max(_VALUES_AT_ONCE // max(episodes.read(name, [0]).size, 1), 1)
+    for first in range(0, len(is_read), rows_at_once):
+        rows = first + np.flatnonzero(is_read[first : first + rows_at_once])
+        finite = np.isfinite(episodes.read(name, rows))
+        if finite.all():
+            continue
+        row = rows[np.argwhere(~finite)[0, 0]]
+        episode = np.searchsorted(episodes.offsets, row, "right") - 1
+        raise ValueError(
+            f"The column {name!r} of {episodes.path} holds NaN or infinity, at step "
+            f"{row - episodes.offsets[episode]} of episode {episodes.episodes[episode]}. "
+            "Mend the value, or remove the episode with `swm delete`."
         )
-
-    def real_actions(self) -> np.ndarray:
-        return np.delete(self.train.get_col_data("action"), self.train.offsets + self.train.lengths - 1, axis=0)
-
-    @property
-    def state_column(self) -> str | None:
-        """The column of true states that predictions are scored against."""
-        names = (
-            ["sim_state"]
-            if self.simulator
-            else [prefix + name for name in ("state", *_VECTORS) for prefix in (CLEAN, "")]
-        )
-        return next((name for name in names if name in self.columns and self.train.read(name, []).ndim <= 2), None)
-
-    def positions(self, part: Any, rows: np.ndarray) -> np.ndarray:
-        values = part.read(self.state_column, rows.ravel()).reshape(rows.size, -1)
-        return (self.simulator.positions(values) if self.simulator else values).reshape(*rows.shape, -1)
-
-    def redraws(self, spec: Spec) -> bool:
-        """Whether the model's image is the simulator's own picture of the stored states."""
-        shifted = any(shift["target"] == "observation" for shift in self.world.get("shifts", ()))
-        return self.simulator is not None and spec.image == "pixels" and not shifted
-
-    def reference(self, spec: Spec) -> dict[str, Any] | None:
-        """A stored frame and what it shows, which lets any later renderer be checked against this one."""
-        if not self.redraws(spec):
-            return None
-        assert self.simulator is not None
-        frame, state = self.train.read("pixels", [0]), self.train.read("sim_state", [0])
-        factors = {key: values[:1] for key, values in self.factors.items()}
-        require_same_picture(self.simulator, state, factors, frame, str(self.train.path))
-        leaves = self.simulator.variation_space.leaves
-        return {
-            "state": state[0].tolist(),
-            "factors": {k: v[0].tolist() for k, v in factors.items() if not np.array_equal(v[0], leaves[k].init_value)},
-            "frame": base64.b64encode(zlib.compress(frame.tobytes())).decode(),
-        }
-
-    def coverage(self) -> dict[str, list[list[Any]]]:
-        """Per factor, the [low, high] boxes that the training episodes were drawn from or pinned to."""
-        runs = [run.get("variation", {}).get("ranges", {}) for run in self.train.provenance.get("runs", [])]
-        return {key: _boxes(values, [run[key] for run in runs if key in run]) for key, values in self.factors.items()}
-
-    def record(self) -> dict[str, Any]:
-        return {
-            **{name: np.sort(episodes).tolist() for name, episodes in self.split.items()},
-            "fingerprints": fingerprints(self.train).tolist(),
-        }
-
-
-def _boxes(values: np.ndarray, declared: list[list[Any]]) -> list[list[Any]]:
-    boxes, left = [], np.ones(len(values), bool)
-    for low, high in ([np.array(end, float) for end in box] for box in declared):
-        inside = left & ((values >= low) & (values <= high)).reshape(len(values), -1).all(1)
-        if inside.any():
-            # Episodes may have been selected since. A gap that draws would hardly leave is not covered.
-            gap = (high - low) * (1 - 1e-6 ** (1 / inside.sum()))
-            least, most = values[inside].min(0), values[inside].max(0)
-            boxes.append([np.where(least - low > gap, least, low), np.where(high - most > gap, most, high)])
-            left &= ~inside
-    rest = np.unique(values[left], axis=0)
-    boxes += [[value, value] for value in rest] if len(rest) <= _FEW_VALUES else [[rest.min(0), rest.max(0)]]
-    return [[np.asarray(end).astype(values.dtype).tolist() for end in box] for box in boxes]

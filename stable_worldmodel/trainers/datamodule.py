@@ -1,0 +1,168 @@
+"""`WorldDataModule`: a dataset's clips, restyled, for any LightningModule."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import lightning as L
+
+from stable_worldmodel._internal.parallel import cores
+from stable_worldmodel._internal.settings import Count, ImageShape, Seed, Share, typed
+from stable_worldmodel.models import Stage, WorldModel
+from stable_worldmodel.trainers.appearance import appearance_for, can_redraw
+from stable_worldmodel.trainers.config import BatchSize, Frameskip, Workers
+from stable_worldmodel.trainers.latents import cache_latents
+from stable_worldmodel.trainers.loader import ClipLoader, Consumer
+from stable_worldmodel.trainers.observations import spec_for
+from stable_worldmodel.trainers.sampler import ClipLayout, ClipSampler
+from stable_worldmodel.trainers.source import SIM_STATE, Source, SplitName
+
+USUAL_FRAMES = 4
+USUAL_BATCH_SIZE = 64
+_MOST_WORKERS = 8
+
+
+class WorldDataModule(L.LightningDataModule):
+    """Clips of a dataset, split by episode into training and validation.
+
+    A batch is what `WorldModel.loss` takes. Each observation is (batch, num_steps, ...), with images as
+    channels-last bytes. Between the frames lie `action`, (batch, num_steps - 1, frameskip * action size), and
+    `reward` and `terminated`, (batch, num_steps - 1). All are in raw units.
+
+    Args:
+        data: the dataset file.
+        num_steps: frames in a clip; by default what a WorldModelModule's stage asks for, or else 4.
+        frameskip: env steps between frames; by default 5 with pixels or goals, else mostly 1.
+        batch_size: clips for each process; by default the stage's batch shared among them, or else 64.
+        observations: the columns to read; by default a World's pixels, or else all observations.
+        restyle: show frames in a fresh appearance, or without a simulator in random colours.
+        restyle_per: `clip` gives all frames of a clip the same appearance.
+        validation: the share of episodes held out.
+        seed: of the split, the order and the appearances.
+        state_column: the column of true states that predictions are scored against.
+        image_shape: one side or (height, width), to which images are resized.
+        prefer_images: False makes vectors the default observations.
+        batches_per_epoch: by default one pass over the clips.
+        num_workers: threads that make batches; by default several for an accelerator.
+
+    Attributes:
+        spec: what a model of this data reads and how it acts.
+    """
+
+    @typed
+    def __init__(
+        self,
+        data: str | Path,
+        num_steps: Count | None = None,
+        frameskip: Frameskip | None = None,
+        batch_size: BatchSize | None = None,
+        *,
+        observations: list[str] | None = None,
+        restyle: bool = True,
+        restyle_per: Literal["frame", "clip"] | None = None,
+        validation: Share = 0.05,
+        seed: Seed = 0,
+        state_column: str | None = None,
+        image_shape: ImageShape | None = None,
+        prefer_images: bool = True,
+        batches_per_epoch: Count | None = None,
+        num_workers: Workers | None = None,
+    ) -> None:
+        super().__init__()
+        self.num_steps = num_steps
+        self.batch_size = batch_size
+        self.restyle_per = restyle_per
+        self.batches_per_epoch = batches_per_epoch
+        self.num_workers = num_workers
+        self.stage: Stage | None = None
+        self._loaders: dict[SplitName, ClipLoader] = {}
+        self._cached_model: WorldModel | None = None
+
+        self.source = Source(data, validation, seed, state_column)
+        self.spec = spec_for(self.source, observations, frameskip, image_shape, prefer_images)
+        small_columns = ["action", "reward", "terminated", *self.spec.vectors]
+        if can_redraw(self.source, self.spec):
+            small_columns.append(SIM_STATE)
+        self.source.keep_in_memory(small_columns)
+        self.columns = [*small_columns, *self.spec.images]
+        if self.source.state_column:
+            self.columns.append(self.source.state_column)
+        self.source.require_finite(self.columns)
+        self.sampler = ClipSampler(self.source, self.spec, appearance_for(self.source, self.spec, restyle), seed)
+
+    def train_dataloader(self) -> ClipLoader:
+        return self._loader("train", length=self.batches_per_epoch)
+
+    def val_dataloader(self) -> ClipLoader:
+        """The same batches every time, so that a change of the validation loss is the model's."""
+        return self._loader("validation", length=None)
+
+    def teardown(self, stage: str) -> None:
+        self._stop_loaders()
+        self.stage = None
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown("fit")
+
+    def close(self) -> None:
+        """Let go of the file and the simulators."""
+        self._stop_loaders()
+        self.source.close()
+
+    @property
+    def layout(self) -> ClipLayout:
+        """What the current stage asks for, where the user has not said otherwise."""
+        layout = ClipLayout.of(self.stage) if self.stage else ClipLayout(frames=USUAL_FRAMES)
+        return replace(
+            layout, frames=self.num_steps or layout.frames, restyle_per=self.restyle_per or layout.restyle_per
+        )
+
+    @property
+    def clips_per_process(self) -> int:
+        if self.batch_size is not None:
+            return self.batch_size
+        if self.stage is None:
+            return USUAL_BATCH_SIZE
+        processes = self.trainer.world_size if self.trainer else 1
+        return max(self.stage.batch_size // processes, 1)
+
+    @property
+    def seconds_waiting(self) -> float:
+        """How long the current fit has waited for its training batches."""
+        return self._loaders["train"].seconds_waiting
+
+    def cache_latents(self, model: WorldModel, clips: int, progress: bool = False) -> None:
+        """Encode enough episodes for cached stages that draw `clips` clips, unless that has been done."""
+        if self._cached_model is not model:
+            consumer = Consumer(model.device, workers=self._workers(model.device.type, makes_images=True))
+            cache_latents(self.sampler, model, clips, consumer, progress)
+            self._cached_model = model
+
+    def forget_latents(self) -> None:
+        self._cached_model = None
+        self.sampler.latents.clear()
+
+    def _loader(self, split: SplitName, length: int | None) -> ClipLoader:
+        layout = self.layout
+        consumer = Consumer(workers=self.num_workers or 0)
+        if self.trainer is not None:
+            device = self.trainer.strategy.root_device
+            workers = self._workers(device.type, makes_images=bool(self.spec.images) and not layout.cached)
+            consumer = Consumer(device, workers, rank=self.trainer.global_rank, world_size=self.trainer.world_size)
+        stream = self.stage.name if self.stage else ""
+        self._loaders[split] = ClipLoader(self.sampler, layout, split, self.clips_per_process, consumer, length, stream)
+        return self._loaders[split]
+
+    def _workers(self, device_type: str, makes_images: bool) -> int:
+        if self.num_workers is not None:
+            return self.num_workers
+        if device_type == "cpu":
+            return 0  # the model needs the cores
+        if not makes_images:
+            return 1
+        processes_here = self.trainer.num_devices if self.trainer else 1
+        return min(max(cores() // processes_here - 1, 2), _MOST_WORKERS)
+
+    def _stop_loaders(self) -> None:
+        for loader in self._loaders.values():
+            loader.stop()
