@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from stable_worldmodel.shifts import bind_actor as bind_actor
     from stable_worldmodel.shifts import build_pipeline as build_pipeline
     from stable_worldmodel.shifts import make_robust as make_robust
+    from stable_worldmodel.trainers import adopt as adopt
     from stable_worldmodel.trainers import train as train
     from stable_worldmodel.world import World as World
     from stable_worldmodel.world import collect as collect
@@ -27,7 +28,7 @@ __getattr__, __dir__ = exports(
     {
         "world": ["World", "collect"],
         "shifts": ["ShiftSpec", "make_robust", "build_pipeline", "bind_actor"],
-        "trainers": ["train"],
+        "trainers": ["train", "adopt"],
         "models": ["load_model"],
         "planning": ["PlanConfig", "WorldModelPolicy"],
         "evaluation": ["OODEvaluator", "evaluate"],

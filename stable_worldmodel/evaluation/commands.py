@@ -59,7 +59,7 @@ def evaluate(
     if wandb:
         import wandb as library
 
-        from stable_worldmodel.trainers.monitor import wandb_run
+        from stable_worldmodel.trainers.tracking import wandb_run
 
         with wandb_run(wandb, folder, config=result["protocol"], job_type="evaluate") as run:
             run.log({"ood": library.Table(columns=[*rows[0]], data=rows[1:])})

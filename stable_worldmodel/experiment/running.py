@@ -51,7 +51,6 @@ def run(
     from stable_worldmodel.evaluation.standard import color_factors
     from stable_worldmodel.evaluation.testsets import TestSet, load_suite
     from stable_worldmodel.models import full_arguments, model_class
-    from stable_worldmodel.trainers.recipes import recipe_for
 
     folder, shared = Path(out).expanduser(), {"seed": seed, "overwrite": overwrite, "progress": progress}
     phases: dict[str, Any] = {
@@ -80,7 +79,7 @@ def run(
             variation = color_factors(probe.envs.variation_space)
         if suite is not None and not isinstance(loaded := load_suite(suite), TestSet):
             TestSet.draw(loaded.tried_in(probe.env_name, probe.env_kwargs))
-    recipe = recipe_for(probe.env_name)
+    recipe = probe.envs.recipe
 
     data, model_folder = folder / "data.h5", folder / "model"
     collecting: dict[str, Any] = {

@@ -1,5 +1,6 @@
 """World models behind one interface, and the folders that hold them."""
 
+from stable_worldmodel.models import adopted as adopted  # imported, so that a card can name its class
 from stable_worldmodel.models.arguments import full_arguments
 from stable_worldmodel.models.base import WorldModel
 from stable_worldmodel.models.building import add_heads, build_model, require_batch_fits

@@ -78,7 +78,7 @@ class ClipLoader:
         length: int | None = None,
         stream: str = "",
     ) -> None:
-        self.sampler = sampler
+        self._sampler = sampler
         self.layout = layout
         self.split = split
         self.batch_size = batch_size
@@ -120,11 +120,11 @@ class ClipLoader:
         first = step * self.clips_per_step + self.consumer.rank * self.batch_size
         places = np.arange(first, first + self.batch_size)
         seeds = first_seed + places * self.layout.observed_frames
-        return self.sampler.batch(self.layout, self.split, self.clips, order[places], seeds)
+        return self._sampler.batch(self.layout, self.split, self.clips, order[places], seeds)
 
     def _shuffle(self, pass_number: int) -> tuple[np.ndarray, int]:
         """The clip numbers in the order of a pass, and the seed of its first frame."""
-        generator = self.sampler.generator(self.stream, self.split, pass_number)
+        generator = self._sampler.generator(self.stream, self.split, pass_number)
         first_seed = int(generator.integers(SEED_LIMIT))
         repeats = math.ceil(self.clips_per_step / len(self.clips))  # too few clips fill one batch by repeating
         order = np.tile(np.arange(len(self.clips), dtype=np.min_scalar_type(len(self.clips))), repeats)

@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from lightning.pytorch.callbacks import LambdaCallback
 
 import stable_worldmodel as swm
 from stable_worldmodel._internal.interrupts import uninterrupted
@@ -95,15 +96,11 @@ def keyboard():
         (signal.SIGTERM, "on_train_end", SystemExit, 143),
     ],
 )
-def test_a_signal_stops_training_as_it_stops_any_program(
-    small_data, tmp_path, monkeypatch, keyboard, number, hook, error, status
-):
+def test_a_signal_stops_training_as_it_stops_any_program(small_data, tmp_path, keyboard, number, hook, error, status):
     settings = {"steps": 6, "batch_size": 4, "heads": []}
-    with monkeypatch.context() as patch, pytest.raises(error) as raised:
-        patch.setattr(
-            f"stable_worldmodel.trainers.monitor.Monitor.{hook}", lambda *_, **__: signal.raise_signal(number)
-        )
-        swm.train(small_data, tmp_path, **settings)
+    interrupt = LambdaCallback(**{hook: lambda *_, **__: signal.raise_signal(number)})
+    with pytest.raises(error) as raised:
+        swm.train(small_data, tmp_path, **settings, callbacks=interrupt)
     assert getattr(raised.value, "code", None) == status
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert not (tmp_path / "config.json").exists()
