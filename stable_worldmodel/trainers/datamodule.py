@@ -47,6 +47,7 @@ class WorldDataModule(L.LightningDataModule):
 
     Attributes:
         spec: what a model of this data reads and how it acts.
+        columns: all those of the dataset that training reads.
     """
 
     @typed
@@ -84,9 +85,8 @@ class WorldDataModule(L.LightningDataModule):
         if can_redraw(self.source, self.spec):
             small_columns.append(SIM_STATE)
         self.source.keep_in_memory(small_columns)
-        self.columns = [*small_columns, *self.spec.images]
-        if self.source.state_column:
-            self.columns.append(self.source.state_column)
+        wanted = [*small_columns, *self.spec.images, self.source.state_column]
+        self.columns = [name for name in self.source.columns if name in wanted]
         self.source.require_finite(self.columns)
         self.sampler = ClipSampler(self.source, self.spec, appearance_for(self.source, self.spec, restyle), seed)
 

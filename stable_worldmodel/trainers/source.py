@@ -105,8 +105,8 @@ class Source:
 
     def require_finite(self, names: Sequence[str]) -> None:
         """Raise for a NaN or an infinity in a row that training reads, before any time goes into it."""
-        for name in dict.fromkeys(names):
-            if name in self.columns and self.columns[name].dtype.kind == "f":
+        for name in names:
+            if self.columns[name].dtype.kind == "f":
                 for episodes in self.splits.values():
                     _require_finite(episodes, name)
 

@@ -264,7 +264,8 @@ def exit_codes(monkeypatch):
     monkeypatch.setattr(
         wandb.Run, "finish", lambda run, exit_code=0: exit_codes.append(exit_code) or finish(run, exit_code)
     )
-    return exit_codes
+    yield exit_codes
+    wandb.teardown()  # it reads its variables and the working folder only once
 
 
 def test_wandb_gets_config_curves_pictures_and_the_table(small_data, tmp_path, exit_codes):
