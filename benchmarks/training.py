@@ -1,4 +1,4 @@
-"""Training's speed: every model's step and its wait for data, or whole runs beside another version or a busy process."""
+"""Training's speed: each model's step and wait for data, or whole runs beside another version or a busy process."""
 
 import csv
 import json

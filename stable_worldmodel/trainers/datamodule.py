@@ -8,6 +8,7 @@ import lightning as L
 
 from stable_worldmodel._internal.parallel import cores
 from stable_worldmodel._internal.settings import Count, ImageShape, Seed, Share, typed
+from stable_worldmodel.data.finite import require_finite
 from stable_worldmodel.models import Stage, WorldModel
 from stable_worldmodel.trainers.appearance import appearance_for, can_redraw
 from stable_worldmodel.trainers.config import BatchSize, Frameskip, Workers
@@ -87,7 +88,8 @@ class WorldDataModule(L.LightningDataModule):
         self.source.keep_in_memory(small_columns)
         wanted = [*small_columns, *self.spec.images, self.source.state_column]
         self.columns = [name for name in self.source.columns if name in wanted]
-        self.source.require_finite(self.columns)
+        for episodes in self.source.splits.values():
+            require_finite(episodes, self.columns)
         self.sampler = ClipSampler(self.source, self.spec, appearance_for(self.source, self.spec, restyle), seed)
 
     def train_dataloader(self) -> ClipLoader:

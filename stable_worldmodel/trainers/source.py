@@ -18,7 +18,6 @@ SplitName = Literal["train", "validation"]
 SIM_STATE = "sim_state"
 _USUAL_STATE_COLUMNS = ("state", "observation.state", "observation", "proprio")
 _MEMORY_BYTES = 2**31
-_VALUES_AT_ONCE = 2**22
 
 
 class Source:
@@ -103,36 +102,8 @@ class Source:
             for split, episodes in self.splits.items():
                 self.splits[split] = self.whole.subset(episodes.episodes, keys_to_cache=names)
 
-    def require_finite(self, names: Sequence[str]) -> None:
-        """Raise for a NaN or an infinity in a row that training reads, before any time goes into it."""
-        for name in names:
-            if self.columns[name].dtype.kind == "f":
-                for episodes in self.splits.values():
-                    _require_finite(episodes, name)
-
     def close(self) -> None:
         self.whole.close()
         for env in self._idle_simulators or [self.env]:
             if env is not None:
                 env.close()
-
-
-def _require_finite(episodes: EpisodeReader, name: str) -> None:
-    is_read = np.ones(episodes.lengths.sum(), bool)
-    if name == "action":
-        is_read[episodes.offsets + episodes.lengths - 1] = False  # no action leaves the last row
-    if name in ("reward", "terminated"):
-        is_read[episodes.offsets] = False  # no step arrives at the first
-    rows_at_once = max(_VALUES_AT_ONCE // max(episodes.read(name, [0]).size, 1), 1)
-    for first in range(0, len(is_read), rows_at_once):
-        rows = first + np.flatnonzero(is_read[first : first + rows_at_once])
-        finite = np.isfinite(episodes.read(name, rows))
-        if finite.all():
-            continue
-        row = rows[np.argwhere(~finite)[0, 0]]
-        episode = np.searchsorted(episodes.offsets, row, "right") - 1
-        raise ValueError(
-            f"The column {name!r} of {episodes.path} holds NaN or infinity, at step "
-            f"{row - episodes.offsets[episode]} of episode {episodes.episodes[episode]}. "
-            "Mend the value, or remove the episode with `swm delete`."
-        )

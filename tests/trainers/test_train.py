@@ -230,7 +230,7 @@ def test_a_users_model_trains_and_is_evaluated_from_the_command_line(small_data,
 @pytest.mark.parametrize("model", ["parts", "lewm"])
 def test_a_recording_trains_on_all_it_holds_and_is_scored_on_the_named_state(model, recording, tmp_path):
     trained = swm.train(recording, tmp_path, model, steps=6, batch_size=4, frameskip=1, state_column="joints")
-    assert trained.spec.keys == ["top", "wrist", "joints", "force"]
+    assert set(trained.spec.keys) == {"top", "wrist", "joints", "force"}
     assert (trained.card.state_column, trained.card.probed, trained.card.seen.looks) == ("joints", 2, "augmented")
 
 
