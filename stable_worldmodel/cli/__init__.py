@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from stable_worldmodel import __version__
 from stable_worldmodel._internal import checks, registry
@@ -17,13 +17,13 @@ from stable_worldmodel._internal import checks, registry
 class Command:
     """Attributes:
     home: the `module:name` of its function, which is loaded only when the command is asked for.
-    announces: whether `swm` says which outputs it wrote, because the function does not.
+    announces: what `swm` says afterwards: the names of the `outputs`, or the size of the `datasets` returned.
     resumes: whether running it again goes on from where it stopped.
     """
 
     home: str
     about: str
-    announces: bool = False
+    announces: Literal["outputs", "datasets"] | None = None
     resumes: bool = False
 
     @property
@@ -33,22 +33,25 @@ class Command:
 
 COMMANDS = {
     "run": Command("experiment:run", "collect, train and evaluate", resumes=True),
-    "collect": Command("world:collect", "collect episodes into a dataset", announces=True, resumes=True),
-    "train": Command("trainers:train", "train a world model", announces=True, resumes=True),
+    "collect": Command("world:collect", "collect episodes into a dataset", announces="outputs", resumes=True),
+    "train": Command("trainers:train", "train a world model", announces="outputs", resumes=True),
     "evaluate": Command("evaluation:evaluate", "benchmark a model out of distribution", resumes=True),
-    "testset": Command("evaluation:testset", "freeze a suite's episodes in one file", announces=True),
+    "testset": Command("evaluation:testset", "freeze a suite's episodes in one file", announces="outputs"),
     "compare": Command("evaluation:compare", "set several evaluations side by side"),
     "envs": Command("cli.listings:envs", "list the envs"),
     "fovs": Command("cli.listings:fovs", "list an env's factors of variation"),
     "inspect": Command("cli.datasets:inspect", "show or verify a dataset"),
-    "preview": Command("cli.datasets:preview", "draw a dataset's episodes"),
-    "select": Command("cli.datasets:select", "copy some of a dataset's episodes"),
-    "split": Command("cli.datasets:split", "divide a dataset in two"),
-    "merge": Command("cli.datasets:merge", "join datasets"),
-    "delete": Command("cli.datasets:delete", "remove episodes from a dataset"),
-    "rerender": Command("cli.datasets:rerender", "draw a dataset again, at another size or in another look"),
-    "shift": Command("cli.datasets:shift", "copy a dataset under shifts"),
-    "import": Command("cli.datasets:import_", "convert a dataset from elsewhere"),
+    "preview": Command("data:preview_dataset", "draw a dataset's episodes", announces="outputs"),
+    "select": Command("data:select_episodes", "copy some of a dataset's episodes", announces="datasets"),
+    "split": Command("data:split_dataset", "divide a dataset in two", announces="datasets"),
+    "merge": Command("data:merge_datasets", "join datasets", announces="datasets"),
+    "delete": Command("data:delete_episodes", "remove episodes from a dataset", announces="datasets"),
+    "rerender": Command(
+        "data:rerender_dataset", "draw a dataset again, at another size or in another look", announces="datasets"
+    ),
+    "shift": Command("data:shift_dataset", "copy a dataset under shifts", announces="datasets"),
+    "import": Command("data:import_dataset", "convert a dataset from elsewhere", announces="datasets"),
+    "export": Command("data:export_dataset", "write a dataset in LeRobot's format", announces="outputs"),
 }
 
 
@@ -76,9 +79,13 @@ def main(words: Sequence[str] | None = None) -> int:
         if command.resumes and arguments.get("overwrite"):
             advice += " without --overwrite"
         with registry.command_line(words):
-            command.function(**arguments)
-        if command.announces:
-            _announce(arguments)
+            result = command.function(**arguments)
+        if command.announces == "outputs":
+            _announce({"out": result} | arguments)
+        elif command.announces == "datasets":
+            from stable_worldmodel.cli.datasets import announce
+
+            announce(result)
     except KeyboardInterrupt:
         print(f"swm: interrupted. To go on, {advice}.", file=sys.stderr)
         return 130

@@ -1,7 +1,6 @@
-"""The dataset commands. Each takes its flags and help from its twin in `swm.data`."""
+"""What the dataset commands print."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +38,11 @@ def inspect(path: str | Path, verify: bool = False) -> None:
     facts = [(name, record[name]) for name in record if name != "runs"]
     for run in record.get("runs", []):
         spans = ", ".join(f"{first} to {stop - 1}" for first, stop in run["episodes"][:10])
-        facts.append((f"seed {run['seed']}", f"episodes {spans}{', ...' * (len(run['episodes']) > 10)}"))
+        facts.append((f"seed {run['seed']}", f"episodes {spans}{', ...' if len(run['episodes']) > 10 else ''}"))
         facts += [(f"  {name}", run[name]) for name in ("policy", "options", "versions")]
+        if run.get("diverged"):
+            facts.append(("  diverged", f"{len(run['diverged']):,} episodes were left out"))
+    facts += found.get("recording", {}).items()
     facts += [(step.pop("step"), step) for step in found["history"]]
     table(["Provenance", ""], facts or [("none recorded", "")])
     columns = [(name, *column.values()) for name, column in found["columns"].items()]
@@ -70,24 +72,6 @@ def _size(found: dict[str, Any]) -> str:
     return f"{found['path']}: {found['episodes']:,} episodes, {found['rows']:,} rows, {decimal(found['bytes'])}"
 
 
-def _announcing(twin: Callable[..., Any], describe: Callable[[Path], str] | None = None) -> Callable[..., None]:
-    """The command that calls `twin`, and says what it has written."""
-
-    @wraps(twin)
-    def command(*arguments: Any, **keywords: Any) -> None:
-        written = twin(*arguments, **keywords)
-        for path in written if isinstance(written, tuple) else [written]:
-            print(f"Wrote {describe(path) if describe else _size(data.inspect_dataset(path))}")
-
-    return command
-
-
-preview = _announcing(data.preview_dataset, describe=str)
-merge = _announcing(data.merge_datasets)
-select = _announcing(data.select_episodes)
-split = _announcing(data.split_dataset)
-delete = _announcing(data.delete_episodes)
-rerender = _announcing(data.rerender_dataset)
-shift = _announcing(data.shift_dataset)
-import_ = _announcing(data.import_dataset)
-COMMANDS = {"select": select, "inspect": inspect}
+def announce(written: Path | tuple[Path, ...]) -> None:
+    for path in written if isinstance(written, tuple) else [written]:
+        print(f"Wrote {_size(data.inspect_dataset(path))}")

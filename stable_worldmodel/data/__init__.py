@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from stable_worldmodel.data.editing import merge_datasets as merge_datasets
     from stable_worldmodel.data.editing import select_episodes as select_episodes
     from stable_worldmodel.data.editing import split_dataset as split_dataset
-    from stable_worldmodel.data.importing import import_dataset as import_dataset
+    from stable_worldmodel.data.formats.exporting import export_dataset as export_dataset
+    from stable_worldmodel.data.formats.importing import import_dataset as import_dataset
     from stable_worldmodel.data.inspection import inspect_dataset as inspect_dataset
     from stable_worldmodel.data.inspection import preview_dataset as preview_dataset
     from stable_worldmodel.data.redrawing import rerender_dataset as rerender_dataset
@@ -25,7 +26,8 @@ __getattr__, __dir__ = exports(
     {
         "dataset": ["HDF5Dataset", "load_dataset"],
         "editing": ["delete_episodes", "merge_datasets", "select_episodes", "split_dataset"],
-        "importing": ["import_dataset"],
+        "formats.exporting": ["export_dataset"],
+        "formats.importing": ["import_dataset"],
         "inspection": ["inspect_dataset", "preview_dataset"],
         "redrawing": ["rerender_dataset", "shift_dataset"],
         "statistics": ["column_statistics"],
