@@ -43,3 +43,19 @@ def assert_same(content):
             assert not attributes or dict(a.attrs) == dict(b.attrs)
 
     return check
+
+
+@pytest.fixture(scope="session")
+def repack():
+    """Copies a file with `pixels` under other filters, as h5repack does."""
+
+    def run(source, path, **layout):
+        with h5py.File(source) as old, h5py.File(path, "w") as new:
+            new.attrs.update(old.attrs)
+            for name in old.keys() - {"pixels"}:
+                old.copy(name, new)
+            like = {"chunks": old["pixels"].chunks, "maxshape": old["pixels"].maxshape}
+            new.create_dataset("pixels", data=old["pixels"][:], **like | layout)
+        return path
+
+    return run

@@ -166,6 +166,14 @@ def test_episodes_that_were_split_off_do_not_come_back(tmp_path, collect):
     assert len(starts(train, "seed")) == 13 and not np.isin(starts(test, "seed"), starts(train, "seed")).any()
 
 
+def test_deleted_episodes_do_not_come_back_and_their_run_can_grow(tmp_path, collect, rooms):
+    path = collect(tmp_path / "a.h5")
+    data.delete_episodes(path, path, [3, 11], overwrite=True)
+    merged = data.merge_datasets([path], tmp_path / "b.h5")
+    for each in (collect(collect(path), 30), collect(merged, 30)):
+        assert np.array_equal(starts(each, "seed"), np.delete(starts(rooms, "seed"), [3, 11]))
+
+
 def test_a_run_that_a_selection_left_whole_can_grow_and_a_shuffled_view_knows_its_runs(tmp_path, collect):
     both = collect(collect(tmp_path / "both.h5", 3), 3, seed=1)
     assert len(starts(collect(data.select_episodes(both, tmp_path / "first.h5", episodes=[0, 1, 2]), 5), "seed")) == 5
