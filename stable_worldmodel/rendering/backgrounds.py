@@ -67,7 +67,9 @@ class Backgrounds:
             self.last = len(self._files)
 
     def factor(self, **declaration: Any) -> Discrete:
-        return Discrete(self.training + 1, init_value=0, limits=(0, self.last), kind="appearance", **declaration)
+        return Discrete(
+            self.training + 1, init_value=0, limits=(0, self.last), kind="appearance", categorical=True, **declaration
+        )
 
     def pictures(self, numbers: np.ndarray, steps: np.ndarray, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
         """The distinct pictures behind some frames, (pictures, height, width, 3) uint8, and each frame's index there.

@@ -1,13 +1,31 @@
-"""The 2-D renderer: a batch of flat scenes, drawn at the requested size with exact-area anti-aliasing."""
+"""The 2-D renderer: a batch of flat scenes, drawn at the requested size."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
-from stable_worldmodel._internal.compiled import kernel
+from stable_worldmodel.rendering import textures
+from stable_worldmodel.rendering.flat_painting import (
+    ANGLE,
+    BLUE,
+    ITEM_SIZE,
+    OUTLINE,
+    RED,
+    SCALE_X,
+    SCALE_Y,
+    Surfaces,
+    X,
+    Y,
+    paint_frames,
+)
+
+TILES_ACROSS = 4
+"""How many times a pattern repeats across the view."""
+
+_COLOR = slice(RED, BLUE + 1)
+_POSITION = slice(X, Y + 1)
 
 
 def polygon(corners: ArrayLike) -> np.ndarray:
@@ -18,27 +36,43 @@ def polygon(corners: ArrayLike) -> np.ndarray:
 
 def rectangles(*boxes: Sequence[float]) -> np.ndarray:
     """The edges of a union of (left, top, right, bottom) boxes, which is drawn without seams."""
-    return np.vstack([polygon([(a, b), (c, b), (c, d), (a, d)]) for a, b, c, d in boxes])
+    return np.vstack(
+        [polygon([(left, top), (right, top), (right, bottom), (left, bottom)]) for left, top, right, bottom in boxes]
+    )
 
 
 def circle(radius: float = 1.0, sides: int = 32) -> np.ndarray:
     """The edges of a regular polygon with the circle's area."""
     turn = 2 * np.pi / sides
-    angles = np.arange(sides) * turn
-    return polygon(radius * math.sqrt(turn / math.sin(turn)) * np.c_[np.cos(angles), np.sin(angles)])
+    return polygon(radius * math.sqrt(turn / math.sin(turn)) * _round_the_origin(sides))
 
 
-DISC, BOX = 0, 1
-"""Outlines that every `Outlines` starts with: radius 1, and corners at (±1, ±1)."""
+def _round_the_origin(count: int) -> np.ndarray:
+    angles = np.arange(count) * (2 * np.pi / count)
+    return np.column_stack([np.cos(angles), np.sin(angles)])
+
+
+DISC, BOX, CROSS, DIAMOND, TRIANGLE, STAR, RING = range(7)
+"""Outlines that every scene has. The disc has radius 1, the box corners at (±1, ±1), and the rest are about as big."""
+
+_SHARED_OUTLINES = (
+    circle(),
+    rectangles((-1, -1, 1, 1)),
+    rectangles((-1.2, -0.4, 1.2, 0.4), (-0.4, -1.2, 0.4, -0.4), (-0.4, 0.4, 0.4, 1.2)),
+    polygon(_round_the_origin(4) * (1, 1.5)),
+    polygon(1.5 * _round_the_origin(3)),
+    polygon(_round_the_origin(10) * np.tile([1.6, 0.7], 5)[:, None]),
+    np.vstack([circle(1.2), circle(0.65) * (1, -1, 1, -1)]),  # mirrored, the inner edge runs backwards and cuts a hole
+)
 
 
 class Outlines:
     """The outlines that an env draws, by number. Its own are numbered from `Outlines.FIRST`."""
 
-    FIRST = 2
+    FIRST = len(_SHARED_OUTLINES)
 
     def __init__(self, *own: np.ndarray) -> None:
-        outlines = [circle(), rectangles((-1, -1, 1, 1)), *own]
+        outlines = [*_SHARED_OUTLINES, *own]
         self.edges = np.vstack(outlines)
         self.starts = np.cumsum([0, *map(len, outlines)])
 
@@ -55,9 +89,18 @@ class Scene:
     """
 
     def __init__(self, background: np.ndarray, view: Sequence[float], outlines: Outlines = _BASIC) -> None:
-        self._background, self._view, self._outlines = background, view, outlines
+        self.view = np.array(view, float)
+        self._background = background
+        self._outlines = outlines
         self._items: list[np.ndarray] = []
-        self._still = 0
+        self._parts: list[str] = []
+        self._backdrop_items = 0
+        self._patterns: dict[str, np.ndarray] = {}
+        self._pictures: tuple[np.ndarray, np.ndarray] | None = None
+        self._light: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self._background)
 
     def add(
         self,
@@ -67,118 +110,108 @@ class Scene:
         size: ArrayLike,
         angle: ArrayLike = 0.0,
         height: ArrayLike | None = None,
+        part: str = "",
     ) -> None:
-        """Add an outline scaled by `size` (along its y by `height`, if given). Size 0 hides it."""
-        item = np.empty((len(self._background), 9))
-        item[:, 0], item[:, 1:4], item[:, 4:6], item[:, 6], item[:, 7] = outline, color, position, angle, size
-        item[:, 8] = size if height is None else height
+        """Add an outline scaled by `size` (along its y by `height`, if given). Size 0 hides it.
+
+        Args:
+            part: the name under which it takes a pattern and shows in masks.
+        """
+        item = np.empty((len(self._background), ITEM_SIZE))
+        item[:, OUTLINE] = outline
+        item[:, _COLOR] = color
+        item[:, _POSITION] = position
+        item[:, ANGLE] = angle
+        item[:, SCALE_X] = size
+        item[:, SCALE_Y] = size if height is None else height
         self._items.append(item)
+        self._parts.append(part)
 
     def backdrop(self) -> None:
         """What was added so far rarely changes from one frame to the next, so it is painted only then."""
-        self._still = len(self._items)
+        self._backdrop_items = len(self._items)
 
-    def draw(self, shape: tuple[int, int]) -> np.ndarray:
-        """(frames, height, width, 3) uint8."""
-        frames = np.empty((len(self._background), *shape, 3), np.uint8)
-        background = np.array(self._background, np.uint8, order="C")
-        view, outlines = np.array(self._view, float), self._outlines
-        _draw(frames, background, np.array(self._items), self._still, view, outlines.edges, outlines.starts)
+    def set_pattern(self, part: str, numbers: np.ndarray) -> None:
+        """Cover a part with each frame's pattern from `textures`."""
+        self._patterns[part] = numbers
+
+    def set_floor_pattern(self, numbers: np.ndarray) -> None:
+        """Cover the background with each frame's pattern. It lies in the scene, so it moves with the camera."""
+        left, top, right, bottom = self.view
+        reach = 2 * max(abs(right - left), abs(bottom - top))
+        centre = ((left + right) / 2, (top + bottom) / 2)
+        self.add(BOX, self._background, centre, np.where(numbers > 0, reach, 0), part="background")
+        self._items.insert(0, self._items.pop())
+        self._parts.insert(0, self._parts.pop())
+        self._backdrop_items += 1
+        self.set_pattern("background", numbers)
+
+    def set_pictures(self, pictures: np.ndarray, index: np.ndarray) -> None:
+        """Show `pictures[index]` behind each frame whose index is not -1. They have the size that will be drawn."""
+        self._pictures = (pictures, index)
+
+    def set_light(self, color: np.ndarray) -> None:
+        """Light each frame in an RGB colour; white changes nothing."""
+        self._light = color / 255
+
+    def move_camera(self, right_and_up: np.ndarray, roll: np.ndarray) -> None:
+        """Move each frame's camera by shares of the view, and turn it clockwise by degrees. Call it last."""
+        left, top, right, bottom = self.view
+        centre = np.array([left + right, top + bottom]) / 2
+        offset = right_and_up * np.array([right - left, top - bottom])
+        y_is_up = (right - left) * (top - bottom) > 0
+        angle = np.radians(roll if y_is_up else -roll, dtype=float)
+        cos = np.cos(angle)
+        sin = np.sin(angle)
+        for item in self._items:
+            x, y = (item[:, _POSITION] - centre - offset).T
+            # Added as a change, so that a frame whose camera stays put keeps its exact positions.
+            item[:, X] += (cos - 1) * x - sin * y - offset[:, 0]
+            item[:, Y] += sin * x + (cos - 1) * y - offset[:, 1]
+            item[:, ANGLE] += angle
+
+    def draw(self, shape: tuple[int, int], smooth: bool = True) -> np.ndarray:
+        """(frames, height, width, 3) uint8. Unless `smooth`, edges are not anti-aliased."""
+        items = self._stacked_items()
+        background = self._background
+        surfaces = self._surfaces(items, shape) if self._patterns or self._pictures else None
+        if self._light is not None:
+            background = np.rint(background * self._light)
+            items[..., _COLOR] = np.rint(items[..., _COLOR] * self._light)
+        return self._paint(shape, background, items, smooth, surfaces)
+
+    def masks(self, shape: tuple[int, int], parts: Sequence[str]) -> np.ndarray:
+        """(frames, height, width) uint8: i where `parts[i - 1]` covers most of the pixel, and else 0."""
+        items = self._stacked_items()
+        for item, part in zip(items, self._parts, strict=True):
+            item[:, _COLOR] = parts.index(part) + 1 if part in parts else 0
+        painted = self._paint(shape, np.zeros((len(self), 3)), items, smooth=False, surfaces=None)
+        return painted[..., 0].copy()
+
+    def _stacked_items(self) -> np.ndarray:
+        return np.array(self._items).reshape(len(self._items), len(self), ITEM_SIZE)
+
+    def _surfaces(self, items: np.ndarray, shape: tuple[int, int]) -> Surfaces:
+        light = np.ones((len(self), 3)) if self._light is None else self._light
+        pictures, index = self._pictures or (np.empty((0, *shape, 3), np.uint8), np.full(len(self), -1))
+        inks = np.zeros((len(items), len(self), 4))
+        for ink, item, part in zip(inks, items, self._parts, strict=True):
+            if part in self._patterns:
+                ink[:, 0] = self._patterns[part]
+                ink[:, 1:] = textures.accent(item[:, _COLOR]) * light
+        # A tile of about a texel a pixel neither flickers nor blurs.
+        tile_pixels = max(min(shape) / TILES_ACROSS, 4)
+        side = min(2 ** round(math.log2(tile_pixels)), textures.SIZE)
+        atlas = textures.atlas(side) if self._patterns else np.zeros((1, side, side), np.uint8)
+        texels_per_unit = side * TILES_ACROSS / abs(self.view[2] - self.view[0])
+        return Surfaces(pictures, index, np.ascontiguousarray(light), atlas, float(texels_per_unit), inks)
+
+    def _paint(
+        self, shape: tuple[int, int], background: np.ndarray, items: np.ndarray, smooth: bool, surfaces: Surfaces | None
+    ) -> np.ndarray:
+        frames = np.empty((len(self), *shape, 3), np.uint8)
+        background = np.array(background, np.uint8, order="C")
+        edges = self._outlines.edges
+        starts = self._outlines.starts
+        paint_frames(frames, background, items, self._backdrop_items, self.view, edges, starts, smooth, surfaces)
         return frames
-
-
-@njit(inline="always")
-def _trace(cover: np.ndarray, x0: float, y0: float, x1: float, y1: float) -> None:
-    """Add an edge to `cover`, whose running sum along a row is then each pixel's covered area."""
-    if y0 == y1:
-        return
-    sign = 1.0
-    if y0 > y1:
-        sign, x0, y0, x1, y1 = -1.0, x1, y1, x0, y0
-    slope, width = (x1 - x0) / (y1 - y0), cover.shape[1] - 2.0
-    for row in range(int(max(y0, 0.0)), min(math.ceil(y1), cover.shape[0])):
-        top, bottom = max(y0, row), min(y1, row + 1.0)
-        enter = min(max(x0 + (top - y0) * slope, 0.0), width)
-        leave = min(max(x0 + (bottom - y0) * slope, 0.0), width)
-        left, right = min(enter, leave), max(enter, leave)
-        first, last = int(left), int(right)
-        for column in range(first, last + 1):
-            a, b = max(left, column), min(right, column + 1.0)
-            rise = sign * (bottom - top) * (1.0 if first == last else (b - a) / (right - left))
-            beyond = rise * ((a + b) / 2 - column)
-            cover[row, column] += rise - beyond
-            cover[row, column + 1] += beyond
-
-
-@njit(nogil=True, error_model="numpy")
-def _paint(image: np.ndarray, cover: np.ndarray, item: np.ndarray, view: np.ndarray, edges: np.ndarray) -> None:
-    if item[7] == 0 or not math.isfinite(item[4:].sum()):
-        return
-    height, width, _ = image.shape
-    zoom_x, zoom_y = width / (view[2] - view[0]), height / (view[3] - view[1])
-    cos, sin = math.cos(item[6]), math.sin(item[6])
-    xx, xy, x = cos * item[7] * zoom_x, -sin * item[8] * zoom_x, (item[4] - view[0]) * zoom_x
-    yx, yy, y = sin * item[7] * zoom_y, cos * item[8] * zoom_y, (item[5] - view[1]) * zoom_y
-    left, top, right, bottom = float(width), float(height), 0.0, 0.0
-    for e in range(len(edges)):
-        x0, y0 = x + xx * edges[e, 0] + xy * edges[e, 1], y + yx * edges[e, 0] + yy * edges[e, 1]
-        x1, y1 = x + xx * edges[e, 2] + xy * edges[e, 3], y + yx * edges[e, 2] + yy * edges[e, 3]
-        _trace(cover, x0, y0, x1, y1)
-        left, top, right, bottom = min(left, x0), min(top, y0), max(right, x0), max(bottom, y0)
-
-    # One column to spare on each side absorbs rounding, so `cover` is left all zero for the next shape.
-    first, stop = int(max(left - 1, 0.0)), int(min(right + 3, width + 2.0))
-    red, green, blue = np.int32(item[1]), np.int32(item[2]), np.int32(item[3])
-    for row in range(int(max(top, 0.0)), math.ceil(min(bottom, height))):
-        changes, pixels = cover[row, first:stop], image[row, first:]
-        area, alpha = 0.0, np.int32(0)
-        for i in range(len(changes)):
-            if changes[i] != 0:
-                area += changes[i]
-                changes[i] = 0
-                alpha = np.int32(min(abs(area), 1.0) * 256 + 0.5)
-            if alpha and i < len(pixels):
-                pixels[i, 0] = (pixels[i, 0] * (256 - alpha) + red * alpha + 128) >> 8
-                pixels[i, 1] = (pixels[i, 1] * (256 - alpha) + green * alpha + 128) >> 8
-                pixels[i, 2] = (pixels[i, 2] * (256 - alpha) + blue * alpha + 128) >> 8
-
-
-@njit(inline="always")
-def _copy(target: np.ndarray, source: np.ndarray) -> None:
-    # Numba's slice assignment checks for overlap and does not vectorize; this loop does.
-    for i in range(len(target)):
-        target[i] = source[i]
-
-
-@kernel
-def _draw(
-    frames: np.ndarray,
-    background: np.ndarray,
-    items: np.ndarray,
-    still: int,
-    view: np.ndarray,
-    edges: np.ndarray,
-    starts: np.ndarray,
-) -> None:
-    count, height, width, _ = frames.shape
-    cover = np.zeros((height, width + 2))
-    backdrop = np.empty((height, width, 3), np.uint8)
-    for n in range(count):
-        changed = n == 0
-        for j in range(3):
-            changed |= background[n, j] != background[n - 1, j]
-        for k in range(still):
-            for j in range(9):
-                changed |= items[k, n, j] != items[k, n - 1, j]
-        if changed:
-            for column in range(width):
-                _copy(backdrop[0, column], background[n])
-            for row in range(1, height):
-                _copy(backdrop[row].ravel(), backdrop[0].ravel())
-        for k in range(0 if changed else still, len(items) + 1):
-            if k == still:
-                _copy(frames[n].ravel(), backdrop.ravel())
-            if k < len(items):
-                outline = int(items[k, n, 0])
-                image = backdrop if k < still else frames[n]
-                _paint(image, cover, items[k, n], view, edges[starts[outline] : starts[outline + 1]])

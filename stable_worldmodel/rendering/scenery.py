@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 
 from stable_worldmodel._internal.streams import Streams
+from stable_worldmodel.episode import STEP
 from stable_worldmodel.spaces import Box, Discrete, RGBBox
 from stable_worldmodel.variation import Factors
-
-STEP = "step_idx"
-"""An optional entry among the factors that `render` receives: how many steps into its episode each frame lies."""
 
 TRAINING_DISTRACTORS = 3
 MAX_DISTRACTORS = 8
@@ -24,18 +22,14 @@ _SPREAD = np.array([0.7549, 0.5698])
 
 
 def steps_of(factors: Factors) -> np.ndarray:
+    """How many steps into its episode each frame lies; 0 unless the caller of `render` has said."""
     count = len(next(iter(factors.values())))
     return factors[STEP] if STEP in factors else np.zeros(count, np.int64)
 
 
-class _LightColor(RGBBox):
-    def __init__(self, **declaration: Any) -> None:
-        Box.__init__(self, 176, 255, (3,), (255, 255, 255), np.uint8, limits=(0, 255), kind="appearance", **declaration)
-
-
 def light_color(**declaration: Any) -> RGBBox:
     """`light.color`. White leaves the scene as it is, and training draws pale tints."""
-    return _LightColor(**declaration)
+    return RGBBox(init_value=(255, 255, 255), low=176, high=255, **declaration)
 
 
 def camera_position_delta(axes: int = 2, **declaration: Any) -> Box:
@@ -76,13 +70,13 @@ def distractor_factors(shapes: int = 3, held_out_shapes: int = 2, first_shape: i
         held_out_shapes: how many more it has.
         first_shape: the default shape.
     """
-    shown = {"kind": "appearance", "needs": {"distractor.number": TRAINING_DISTRACTORS}}
+    shown: dict[str, Any] = {"kind": "appearance", "needs": {"distractor.number": TRAINING_DISTRACTORS}}
     last_shape = shapes + held_out_shapes - 1
     places = [(0.2, 0.25), (0.8, 0.8), (0.25, 0.75)]
     return {
         "distractor.number": distractor_number(),
         "distractor.color": RGBBox(init_value=(255, 140, 0), **shown),
-        "distractor.shape": Discrete(shapes, init_value=first_shape, limits=(0, last_shape), **shown),
+        "distractor.shape": Discrete(shapes, init_value=first_shape, limits=(0, last_shape), categorical=True, **shown),
         "distractor.scale": Box(0.02, 0.05, (), init_value=0.035, limits=(0.005, 0.12), **shown),
         "distractor.position": Box(0, 1, (TRAINING_DISTRACTORS, 2), init_value=places, **shown),
         "distractor.speed": distractor_speed(needs=shown["needs"]),

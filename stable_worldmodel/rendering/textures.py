@@ -138,4 +138,4 @@ def accent(colors: ArrayLike) -> np.ndarray:
 
 def texture_factor(**declaration: Any) -> Discrete:
     """The factor `<part>.texture`, whose value is the number of a pattern."""
-    return Discrete(TRAINING + 1, init_value=0, limits=(0, LAST), kind="appearance", **declaration)
+    return Discrete(TRAINING + 1, init_value=0, limits=(0, LAST), kind="appearance", categorical=True, **declaration)

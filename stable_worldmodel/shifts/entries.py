@@ -8,6 +8,7 @@ import numpy as np
 
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.compiled import kernel
+from stable_worldmodel.episode import names_goal
 from stable_worldmodel.shifts.base import Shift
 from stable_worldmodel.shifts.spec import ShiftSpec
 
@@ -19,11 +20,6 @@ def is_image(space: Any) -> bool:
     """(height, width, 1 or 3), in bytes or in floats with finite bounds."""
     shaped = isinstance(space, gym.spaces.Box) and len(space.shape) == 3 and space.shape[2] in (1, 3)
     return shaped and space.is_bounded()
-
-
-def is_goal(key: str) -> bool:
-    """Whether an entry tells the task rather than what a sensor reads. Gymnasium's envs say so only by name."""
-    return "goal" in key.casefold()
 
 
 def space_of(column: Any) -> gym.spaces.Box:
@@ -56,7 +52,7 @@ def select_entries(
     shift = spec.shift
     numeric = {key: space for key, space in observed.items() if space.shape is not None}
     if goal_keys is None:
-        goal_keys = [key for key in numeric if is_goal(key)]
+        goal_keys = [key for key in numeric if names_goal(key)]
     if spec.keys is None:
         sensors = {key: space for key, space in numeric.items() if key not in goal_keys}
         chosen = _default_entries(shift, sensors, defaults, with_pixels)
@@ -85,7 +81,7 @@ def _default_entries(shift: Shift, observed: Spaces, defaults: Sequence[str] | N
         candidates = [key for key in defaults if key in candidates]
     else:
         main = [key for key in candidates if key.partition(".")[0] == "observation"]
-        cameras = [key for key in candidates if key.startswith("pixels") and with_pixels]
+        cameras = [key for key in candidates if key.partition(".")[0] == "pixels" and with_pixels]
         if main:
             candidates = [key for key in candidates if key in main or key in cameras]
     # If it fits none, it keeps them all, so that its own check says why.

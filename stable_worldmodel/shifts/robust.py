@@ -8,6 +8,7 @@ import numpy as np
 
 from stable_worldmodel import envs, spaces
 from stable_worldmodel._internal.streams import SeedCounter
+from stable_worldmodel.envs.gymnasium_factors import reset_with_seed, with_factors
 from stable_worldmodel.shifts.pipeline import Pipeline
 from stable_worldmodel.shifts.spec import as_specs
 from stable_worldmodel.variation import Factors, with_pins
@@ -40,7 +41,7 @@ class RobustEnv(gym.Wrapper, gym.utils.RecordConstructorArgs):
         specs = as_specs(shifts)
         gym.utils.RecordConstructorArgs.__init__(self, shifts=specs, seed=seed, _disable_deepcopy=True)
         changes_dynamics = any(spec.target == "dynamics" for spec in specs)
-        super().__init__(envs.with_factors(env) if changes_dynamics else env)
+        super().__init__(with_factors(env) if changes_dynamics else env)
         self._host = _SingleHost(self.env) if changes_dynamics else None
         self._nested = env.observation_space.shape is None
         # RobustRLlib refuses these at the first reset, and programs written for it expect the error there.
@@ -60,11 +61,11 @@ class RobustEnv(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
         def reset_env(pins: Factors) -> tuple[Any, dict]:
             if self._host is None:
-                return self.env.reset(seed=seed, options=options)
+                return reset_with_seed(self.env, seed, options)
             episode_seed = int(seeds[0])  # a second reset must start the same episode
             pinned = with_pins(options, _only_row(pins)) if pins else options
             spaces.reset_variation_space(self._host.variation_space, episode_seed, pinned)
-            return self.env.reset(seed=episode_seed, options=pinned)
+            return reset_with_seed(self.env, episode_seed, pinned)
 
         observation, info = self.pipeline.reset(seeds, reset_env)
         return self._show(observation), {**info, **self._labels(), "clean_observation": observation}
@@ -106,7 +107,7 @@ def build_pipeline(env: gym.Env, shifts: Any, seed: int | None = None) -> Robust
 def make_robust(env_id: str, shifts: Any = None, seed: int | None = None, **make_kwargs: Any) -> RobustEnv:
     """`gym.make(env_id, **make_kwargs)` under shifts."""
     specs = as_specs(shifts)
-    return RobustEnv(envs.make_single(env_id, **make_kwargs), specs, seed)
+    return RobustEnv(envs.make_single(envs.resolve_typed(env_id), **make_kwargs), specs, seed)
 
 
 def bind_actor(env: Any, actor: Callable[[Any], Any]) -> int:

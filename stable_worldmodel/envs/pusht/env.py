@@ -1,158 +1,120 @@
-"""PushT's factors, task, picture and collection policy."""
+"""PushT's task."""
 
-from typing import Any
+from pathlib import Path
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel._internal import checks
-from stable_worldmodel.envs.base import Arrays, Outcome, Simulator
-from stable_worldmodel.envs.pusht import shapes
-from stable_worldmodel.envs.pusht.physics import ACTION_REACH, MAX_SPEED, STATE_SIZE, Physics
+from stable_worldmodel._internal.settings import typed
+from stable_worldmodel.envs.base import Arrays, ModelRecipe, Outcome, Recipe
+from stable_worldmodel.envs.flat import GALILAI_SHAPE, STYLES, FlatSimulator, Style
+from stable_worldmodel.envs.pusht import pictures, shapes
+from stable_worldmodel.envs.pusht.factors import (
+    ALWAYS_DRAWN,
+    agent_at,
+    block_at,
+    constraints,
+    declarations,
+    goal_block,
+    matches,
+    start_block,
+)
+from stable_worldmodel.envs.pusht.physics import MAX_SPEED, STATE_SIZE, Physics
+from stable_worldmodel.envs.pusht.policies import ExpertPolicy, PusherPolicy
 from stable_worldmodel.envs.pusht.shapes import ARENA, INSIDE
-from stable_worldmodel.policy import BasePolicy, Info, NoisyPolicy
-from stable_worldmodel.rendering.flat import BOX, Outlines, Scene
-from stable_worldmodel.spaces import Box, Dict, Discrete, RGBBox
-from stable_worldmodel.variation import Constraint, Factors, contrast
+from stable_worldmodel.rendering.flat import Scene
+from stable_worldmodel.variation import Factors
 
-SUCCESS_DISTANCE, SUCCESS_ANGLE = 20, np.pi / 9
 MIN_PUSH = 25
 """An evaluation keeps the start/goal pairs whose block moves at least this far."""
 
-_WALL_COLOR = (211, 211, 211)
-_GOAL_SCALE = 40  # the `goal.scale` at which the marker is the size of the block
-_SETTINGS = (
-    *("agent.shape", "agent.scale", "agent.angle", "block.shape", "block.scale"),
-    *("physics.kp", "physics.kv", "physics.friction", "physics.damping"),
-)
+_HEADING_ARM = 45
+_PARKING_GAP = 5
+_FASTEST = 4 * MAX_SPEED  # a block that is struck off-centre outruns the agent
 
 
-def _factors(with_target: bool) -> Dict:
-    def scale(default: float, kind: str = "geometry", **more: Any) -> Box:
-        return Box(20, 60, (), default, limits=(5, 100), kind=kind, **more)
-
-    def angle(default: float, kind: str, **more: Any) -> Box:
-        return Box(-2 * np.pi, 2 * np.pi, (), default, np.float64, kind=kind, **more)
-
-    def place(margin: float, default: object, kind: str, **more: Any) -> Box:
-        return Box(margin, 500 - margin, None, default, np.float64, limits=(0, ARENA), kind=kind, **more)
-
-    shown = {"distractor.number": 3}
-    leaves = {
-        "background.color": RGBBox(init_value=(255, 255, 255)),
-        "goal.color": RGBBox(init_value=(144, 238, 144)),
-        "goal.scale": scale(_GOAL_SCALE, "appearance"),
-        "goal.angle": angle(np.pi / 4, "geometry"),
-        "goal.position": place(50, (256, 256), "geometry"),
-        "block.color": RGBBox(init_value=(119, 136, 153)),
-        "block.scale": scale(30),
-        "block.shape": Discrete(7, shapes.TEE, start=1, kind="geometry"),
-        "block.angle": angle(0, "start"),
-        "block.start_position": place(100, (400, 100), "start"),
-        "agent.color": RGBBox(init_value=(65, 105, 225)),
-        "agent.scale": scale(40),
-        "agent.shape": Discrete(8, shapes.CIRCLE, kind="geometry"),
-        "agent.angle": angle(0, "geometry", needs={"agent.shape": shapes.TEE}),
-        "agent.start_position": place(50, (256, 400), "start"),
-        "agent.velocity": Box(0, 512, (2,), (0, 0), np.float64, limits=(-1024, 1024), kind="start"),
-        "physics.friction": Box(0, 1, (), 0, limits=(0, 4)),
-        "physics.damping": Box(0, 0.1, (), 0, limits=(0, 1)),
-        "physics.kp": Box(60, 140, (), 100, limits=(5, 600)),
-        "physics.kv": Box(14, 26, (), 20, limits=(2, 100)),
-        "distractor.number": Discrete(4, 0, kind="appearance"),
-        "distractor.color": RGBBox(init_value=(255, 140, 0), needs=shown),
-        "distractor.shape": Discrete(8, 4, kind="appearance", needs=shown),
-        "distractor.scale": Box(10, 25, (), 16, limits=(2, 100), kind="appearance", needs=shown),
-        "distractor.position": place(50, ((70, 70), (430, 430), (70, 430)), "appearance", needs=shown),
-        "rendering.render_goal": Discrete(2, int(with_target), kind="appearance"),
-    }
-    start = ("agent.start_position", "block.start_position", "block.angle")
-    agent, block = ("agent.scale", "agent.angle", "agent.shape"), ("block.scale", "block.shape")
-    goal = ("goal.position", "goal.angle")
-    constraints = [
-        Constraint((*goal, *block), lambda f: shapes.in_arena(_marker(f)), "the goal must lie in the arena", 2),
-        Constraint((*start[1:], *block), lambda f: shapes.in_arena(_block(f)), "the block must lie in the arena", 1),
-        Constraint((start[0], *agent), lambda f: shapes.in_arena(_agent(f)), "the agent must lie in the arena", 1),
-        Constraint((*start, *agent, *block), lambda f: shapes.apart(_agent(f), _block(f)), "bodies cannot overlap", 1),
-        Constraint((*start[1:], *goal, "block.shape"), _unsolved, "the goal must not be met at the start"),
-        *contrast("agent.color", "background.color", "block.color", "goal.color"),
-        *contrast("block.color", "background.color", "goal.color"),
-        *contrast("goal.color", "background.color"),
-        *contrast("distractor.color", "background.color", "agent.color", "block.color"),
-    ]
-    return Dict(leaves, constraints, always=start)
-
-
-def _agent(f: Factors) -> np.ndarray:
-    return shapes.bodies(f["agent.shape"], f["agent.scale"], f["agent.start_position"], f["agent.angle"])
-
-
-def _block(f: Factors) -> np.ndarray:
-    return shapes.bodies(f["block.shape"], f["block.scale"], f["block.start_position"], f["block.angle"])
-
-
-def _marker(f: Factors) -> np.ndarray:
-    return shapes.bodies(f["block.shape"], f["block.scale"], f["goal.position"], f["goal.angle"])
-
-
-def _matches(offsets: np.ndarray, turn: np.ndarray, factors: Factors) -> np.ndarray:
-    """The success rule, for position offsets and an angle difference."""
-    period = shapes.SYMMETRY[factors["block.shape"]]
-    turn = np.abs((turn + period / 2) % period - period / 2)
-    return ((offsets**2).sum(1) < SUCCESS_DISTANCE**2) & (turn < SUCCESS_ANGLE)
-
-
-def _unsolved(f: Factors) -> np.ndarray:
-    return ~_matches(f["block.start_position"] - f["goal.position"], f["block.angle"] - f["goal.angle"], f)
-
-
-class PushT(Simulator):
+class PushT(FlatSimulator):
     """A 512 x 512 arena, y down. An action sets the controller's target, 100 px away at full length.
 
     An ordinary episode succeeds when the block lies on the marker. With `options['goal_state']`, agent and
     block must both reach that state.
+
+    Args:
+        with_target: whether the marker is drawn by default.
+        style: `galilai` draws as galilai-group/stable-worldmodel does.
+        backgrounds: a folder of images or videos for `background.image`.
     """
 
     state_sizes = (7, STATE_SIZE)
-    image_shape = (64, 64)
-    renderer = "swm-2d"
-    has_goal = has_success = True
+    styles = STYLES
+    mask_names = ("wall", "distractor", "goal", "block", "agent")
+    textured = ("block", "agent")
+    policies: ClassVar = {"default": PusherPolicy, "expert": ExpertPolicy}
+    recipe = Recipe(
+        episodes=16_000,
+        models={
+            "parts": ModelRecipe(
+                arguments={"encoder_steps": 8000, "dynamics_steps": 25_000},
+                heads=("proposal", "decoder"),
+                plan={"n_steps": 6, "var_scale": 0.35},
+            )
+        },
+    )
 
-    def __init__(self, with_target: bool = True) -> None:
-        self.variation_space = _factors(with_target)
-        self.single_action_space = gym.spaces.Box(-1, 1, (2,), np.float32)
+    @typed
+    def __init__(self, with_target: bool = True, style: Style = "swm", backgrounds: Path | None = None) -> None:
+        self.style = style
+        if style == "galilai":
+            self.image_shape = GALILAI_SHAPE
+        self.declare(declarations(with_target), constraints(), ALWAYS_DRAWN, backgrounds)
+        self.single_action_space = self.actions()
         # A block that is squeezed against a wall sinks into it, so its origin may pass the arena's edge.
-        low = np.array([0, 0, -ARENA, -ARENA, 0, -MAX_SPEED, -MAX_SPEED])
-        high = np.array([ARENA, ARENA, 2 * ARENA, 2 * ARENA, 2 * np.pi, MAX_SPEED, MAX_SPEED])
-        lows, highs = self.describe(low[None]), self.describe(high[None])
+        low = self.describe(np.array([[0, 0, -ARENA, -ARENA, 0, -MAX_SPEED, -MAX_SPEED]]))
+        high = self.describe(np.array([[ARENA, ARENA, 2 * ARENA, 2 * ARENA, 2 * np.pi, MAX_SPEED, MAX_SPEED]]))
         self.single_observation_space = gym.spaces.Dict(
-            {name: gym.spaces.Box(lows[name][0], highs[name][0], dtype=np.float64) for name in lows}
+            {name: gym.spaces.Box(low[name][0], high[name][0], dtype=np.float64) for name in low}
         )
         self._physics = Physics()
 
+    def actions(self) -> gym.Space:
+        return gym.spaces.Box(-1, 1, (2,), np.float32)
+
+    def action_for(self, offset: np.ndarray) -> np.ndarray:
+        """The action that comes nearest to putting the controller's target at an offset, in units of 100 px."""
+        return offset
+
     @staticmethod
-    def _state(agent: np.ndarray, block: np.ndarray) -> np.ndarray:
+    def _at_rest(agent_position: np.ndarray, block: np.ndarray) -> np.ndarray:
         state = np.zeros((len(block), STATE_SIZE))
-        state[:, :2], state[:, 2:4], state[:, 4] = agent, block[:, 2:4], block[:, 4] % (2 * np.pi)
+        state[:, :2] = agent_position
+        state[:, 2:4] = block[:, shapes.X : shapes.Y + 1]
+        state[:, 4] = block[:, shapes.ANGLE] % (2 * np.pi)
         return state
 
     def initial(self, factors: Factors, seeds: np.ndarray) -> np.ndarray:
-        state = self._state(factors["agent.start_position"], _block(factors))
+        state = self._at_rest(factors["agent.start_position"], start_block(factors))
         state[:, 5:7] = factors["agent.velocity"]
         return state
 
     def initial_goal(self, factors: Factors, seeds: np.ndarray) -> np.ndarray:
         """The block on the marker, and the agent beside it on the side where there is most room."""
-        marker = _marker(factors)
-        centre = shapes.centres(marker)
-        agent_reach = (shapes.REACH + np.linalg.norm(shapes.CENTRES, axis=1))[factors["agent.shape"]]
-        gap = agent_reach * factors["agent.scale"] + shapes.REACH[factors["block.shape"]] * factors["block.scale"]
-        beside = centre + np.where(centre < ARENA / 2, 1, -1) * (gap[:, None] + 5) / np.sqrt(2)
-        return self._state(beside.clip(*INSIDE), marker)
+        block = goal_block(factors)
+        centre = shapes.centres(block)
+        agent_reach = shapes.REACH_FROM_ORIGIN[factors["agent.shape"]] * factors["agent.scale"]
+        block_reach = shapes.REACH[factors["block.shape"]] * factors["block.scale"]
+        distance = (agent_reach + block_reach)[:, None] + _PARKING_GAP
+        diagonal = np.where(centre < ARENA / 2, 1, -1)
+        beside = centre + diagonal * distance / np.sqrt(2)
+        return self._at_rest(beside.clip(*INSIDE), block)
+
+    def valid(self, state: np.ndarray, factors: Factors) -> np.ndarray:
+        agent = agent_at(state[:, :2], factors)
+        block = block_at(state[:, 2:4], state[:, 4], factors)
+        slow_enough = (np.abs(state[:, 5:]) <= _FASTEST).all(1)
+        return shapes.possible(agent, block) & slow_enough
 
     def labels_for(self, option: str, state: np.ndarray) -> Factors:
-        if (np.abs(state[:, :4] - ARENA / 2) > ARENA * np.array([0.5, 0.5, 1.5, 1.5])).any():
-            raise ValueError(f"options[{option!r}] must lie in the arena, 0 to {ARENA}, not {state.tolist()}.")
         if option == "goal_state":
             return {}
         return {
@@ -163,8 +125,7 @@ class PushT(Simulator):
         }
 
     def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
-        settings = np.array([factors[key] for key in _SETTINGS], float).T.copy()
-        return self._physics.step(state, action, settings, active)
+        return self._physics.step(state, action, factors, active)
 
     def observe(self, state: np.ndarray, factors: Factors) -> Arrays:
         return self.describe(state)
@@ -174,67 +135,63 @@ class PushT(Simulator):
 
     def positions(self, state: np.ndarray) -> np.ndarray:
         """Agent and block positions, and the block's heading as a point 45 px from its origin."""
-        return np.column_stack([state[:, :4], 45 * np.cos(state[:, 4]), 45 * np.sin(state[:, 4])])
+        angle = state[:, 4]
+        return np.column_stack([state[:, :4], _HEADING_ARM * np.cos(angle), _HEADING_ARM * np.sin(angle)])
 
     def reached(self, state: np.ndarray, goal: np.ndarray, factors: Factors) -> np.ndarray:
-        return _matches(state[:, :4] - goal[:, :4], state[:, 4] - goal[:, 4], factors)
+        return matches(state[:, :4] - goal[:, :4], state[:, 4] - goal[:, 4], factors)
 
     def worth_planning(self, start: np.ndarray, goal: np.ndarray, factors: Factors) -> np.ndarray:
         return np.linalg.norm(start[:, 2:4] - goal[:, 2:4], axis=1) >= MIN_PUSH
 
     def score(self, before: np.ndarray, action: np.ndarray) -> Outcome:
         assert self.goal is not None
-        judged = self.state.copy()
-        judged[:, :2] = np.where(self.goal_given[:, None], self.state[:, :2], self.goal[:, :2])
-        success = self.reached(judged, self.goal, self.factors)
-        return Outcome(-np.sqrt(((self.state[:, :7] - self.goal[:, :7]) ** 2).sum(1)), success, success)
+        error = self.state[:, :7] - self.goal[:, :7]
+        on_marker = matches(error[:, 2:4], error[:, 4], self.factors)
+        return Outcome(reward=-np.sqrt((error**2).sum(1)), terminated=on_marker, success=on_marker)
+
+    def scene(self, state: np.ndarray, factors: Factors) -> Scene:
+        scene = pictures.empty_scene(factors)
+        pictures.add_walls(scene)
+        self.add_distractors(scene, factors)
+        pictures.add_bodies(scene, state, factors)
+        return scene
+
+    def distractor_looks(self, scene: Scene, factors: Factors) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Here they have the bodies' shapes, and scales and positions in pixels."""
+        outline = pictures.OUTLINE_OF_SHAPE[factors["distractor.shape"]]
+        return outline, factors["distractor.scale"], factors["distractor.position"] / ARENA
 
     def render(self, state: np.ndarray, factors: Factors, shape: tuple[int, int]) -> np.ndarray:
-        f = factors
-        scene = Scene(f["background.color"], (0, 0, ARENA, ARENA), shapes.OUTLINES)
-        for at in (INSIDE[0] - 2, INSIDE[1] + 2):
-            scene.add(BOX, _WALL_COLOR, (at, 255.5), 2, height=252.5)
-            scene.add(BOX, _WALL_COLOR, (255.5, at), 252.5, height=2)
-        for k in range(f["distractor.number"].max(initial=0)):
-            size = f["distractor.scale"] * (k < f["distractor.number"])
-            scene.add(
-                Outlines.FIRST + f["distractor.shape"],
-                f["distractor.color"],
-                f["distractor.position"][:, k],
-                size,
-            )
-        block = Outlines.FIRST + f["block.shape"]
-        size = f["block.scale"] * (f["goal.scale"] / _GOAL_SCALE) * f["rendering.render_goal"]
-        scene.add(block, f["goal.color"], f["goal.position"], size, f["goal.angle"])
-        scene.backdrop()
-        scene.add(block, f["block.color"], state[:, 2:4], f["block.scale"], state[:, 4])
-        heading = f["agent.angle"] * (f["agent.shape"] != shapes.CIRCLE)
-        scene.add(Outlines.FIRST + f["agent.shape"], f["agent.color"], state[:, :2], f["agent.scale"], heading)
-        return scene.draw(shape)
+        if self.style == "swm":
+            return super().render(state, factors, shape)
+        return self.in_galilai_size(self._render_galilai, state, factors, shape)
 
-    def collection_policy(self) -> BasePolicy:
-        return PusherPolicy()
+    def _render_galilai(self, state: np.ndarray, factors: Factors) -> np.ndarray:
+        scene = pictures.empty_scene(factors)
+        self.add_distractors(scene, factors)
+        pictures.add_galilai_bodies(scene, state, factors)
+        return pictures.resampled(self.draw(scene, factors, (ARENA, ARENA), smooth=False), GALILAI_SHAPE[0])
 
 
-class PusherPolicy(NoisyPolicy):
-    """Heads for a fresh point on or near the block every `period` steps, each time at another pace."""
+class DiscretePushT(PushT):
+    """An action is two whole numbers from 0 to 15: the distance of the controller's target, and its direction.
 
-    def __init__(self, period: int = 8, action_noise: float = 0.1, seed: int | None = None) -> None:
-        super().__init__(action_noise, seed)
-        self.period = checks.whole("period", period, 1)
+    Each stands for the middle of its bin. The direction turns from +x towards +y.
+    """
 
-    def reset(self, seeds: np.ndarray) -> None:
-        super().reset(seeds)
-        self._point: Any = None
+    BINS = 16
 
-    def get_action(self, info: Info) -> np.ndarray:
-        state, factors = info["sim_state"], self.env.factors
-        if self._point is None or info["step_idx"].max() % self.period == 0:
-            shape, scale = factors["block.shape"], factors["block.scale"]
-            centre = shapes.centres(shapes.bodies(shape, scale, state[:, 2:4], state[:, 4]))
-            reach = (shapes.REACH[shape] * scale + 20)[:, None]
-            self._point = (centre + reach * self.rng.uniform(-1.0, 1.0, (2,))).clip(*INSIDE)
-            self._pace = self.rng.uniform(0.3, 1.0, (1,))
-        way = (self._point - state[:, :2]) / ACTION_REACH
-        way *= self._pace / np.maximum(np.sqrt((way**2).sum(1, keepdims=True)), self._pace)
-        return self.noisy(way)
+    def actions(self) -> gym.Space:
+        return gym.spaces.MultiDiscrete([self.BINS, self.BINS])
+
+    def action_for(self, offset: np.ndarray) -> np.ndarray:
+        distance = np.hypot(offset[:, 0], offset[:, 1])
+        turns = np.arctan2(offset[:, 1], offset[:, 0]) / (2 * np.pi) % 1
+        return np.minimum(np.column_stack([distance, turns]) * self.BINS, self.BINS - 1).astype(np.int64)
+
+    def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
+        distance, turns = ((action + 0.5) / self.BINS).T
+        angle = 2 * np.pi * turns
+        offset = distance[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+        return super().advance(state, offset, factors, active)

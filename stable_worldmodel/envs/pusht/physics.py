@@ -1,27 +1,19 @@
 """PushT's dynamics: one pymunk space, stepped from compiled code for each row of a batch in turn.
 
 Bodies and shapes are set afresh for every row and control step, so the space remembers nothing and a step
-is a pure function of the state. Going through pymunk's Python objects would cost several times the physics
-itself, so the loop calls the C functions behind them. It uses only those that take pointers and numbers,
-which every platform passes the same way.
-
-A state is: agent x, y; block x, y, angle; agent vx, vy; the block's velocity (x, y, angle); and the
-correction for overlap (x, y, angle) that the solver has left for the next substep.
+is a pure function of the state.
 """
 
 import math
-import weakref
-from typing import Any
 
 import numpy as np
-import pymunk
-from llvmlite.binding import add_symbol
-from numba import njit, types
-from pymunk._chipmunk import ffi, lib
+from numba import njit
 
 from stable_worldmodel._internal.compiled import kernel
+from stable_worldmodel.envs.pusht import chipmunk
+from stable_worldmodel.envs.pusht.chipmunk import Handles, get_motion, set_motion
 from stable_worldmodel.envs.pusht.shapes import (
-    ARENA,
+    ANGLE,
     CENTRES,
     CIRCLE,
     CIRCLE_RADIUS,
@@ -30,108 +22,195 @@ from stable_worldmodel.envs.pusht.shapes import (
     MOMENTS,
     PARTS,
     REACH,
+    SCALE,
+    SHAPE,
+    X,
+    Y,
     gap,
     place,
     room,
     turn,
 )
+from stable_worldmodel.variation import Factors
 
+AGENT_X, AGENT_Y, BLOCK_X, BLOCK_Y, BLOCK_ANGLE, AGENT_VX, AGENT_VY, BLOCK_VX, BLOCK_VY, BLOCK_SPIN = range(10)
+PENDING_X, PENDING_Y, PENDING_ANGLE = range(10, 13)
+"""The entries of a state. The last are the correction for overlap that the solver has left for the next substep."""
 STATE_SIZE = 13
-DT, SUBSTEPS = 0.01, 10
+
+DT = 0.01
+SUBSTEPS = 10
 ACTION_REACH = 100
 MAX_SPEED = 2048.0
-_WALL_DEPTH = 100
+
 _JAMMED = 5.0  # px of overlap, with agent and wall together, at which the block stops the agent
+_AT_REST = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
-
-def _address(pointer: Any) -> int:
-    return int(ffi.cast("intptr_t", pointer))
-
-
-def _c_function(name: str, *arguments: Any) -> Any:
-    add_symbol(name, _address(ffi.addressof(lib, name)))
-    return types.ExternalFunction(name, types.void(types.intp, *arguments))
-
-
-_step = _c_function("cpSpaceStep", types.float64)
-_set_damping = _c_function("cpSpaceSetDamping", types.float64)
-_set_next_id = _c_function("cpSpaceSetShapeIDCounter", types.intp)
-_add_shape = _c_function("cpSpaceAddShape", types.intp)
-_remove_shape = _c_function("cpSpaceRemoveShape", types.intp)
-_set_friction = _c_function("cpShapeSetFriction", types.float64)
-_set_radius = _c_function("cpCircleShapeSetRadius", types.float64)
-_set_corners = _c_function("cpPolyShapeSetVertsRaw", types.intc, types.intp)
-_set_moment = _c_function("cpBodySetMoment", types.float64)
-_move = _c_function("cpBodyUpdatePosition", types.float64)
-_write_body = _c_function("pmSpaceBodySetIteratorFuncBatched", types.intp)
-_read_body = _c_function("pmSpaceBodyGetIteratorFuncBatched", types.intp)
+_AGENT_SHAPE, _AGENT_SCALE, _AGENT_ANGLE, _BLOCK_SHAPE, _BLOCK_SCALE, _KP, _KV, _FRICTION, _DAMPING = range(9)
+"""The entries of a row of settings, which hold these factors."""
+_SETTINGS = (
+    *("agent.shape", "agent.scale", "agent.angle", "block.shape", "block.scale"),
+    *("physics.kp", "physics.kv", "physics.friction", "physics.damping"),
+)
 
 
 class Physics:
     """Not to be shared between threads."""
 
     def __init__(self) -> None:
-        space, agent, block = pymunk.Space(), pymunk.Body(body_type=pymunk.Body.KINEMATIC), pymunk.Body(1, 1)
-        space.add(agent, block)
-        near, far = INSIDE[0] - _WALL_DEPTH, INSIDE[1] + _WALL_DEPTH
-        for at in (near, far):
-            space.add(pymunk.Segment(space.static_body, (at, -ARENA), (at, 2 * ARENA), _WALL_DEPTH))
-            space.add(pymunk.Segment(space.static_body, (-ARENA, at), (2 * ARENA, at), _WALL_DEPTH))
-        shapes = [
-            pymunk.Circle(agent, 1),
-            *(pymunk.Poly.create_box(body) for body in (agent, agent, block, block)),
-        ]
+        self._space = chipmunk.Space()
 
-        # pymunk.batch's record of a body: angle, x, y, vx, vy, angular velocity.
-        self._record = np.zeros(8)
-        floats = ffi.new("pmFloatArray *", {"max": 8, "arr": ffi.cast("double *", self._record.ctypes.data)})
-        fields = lib.ANGLE | lib.ANGULAR_VELOCITY | lib.POSITION | lib.VELOCITY
-        batch = ffi.new("pmBatchedData *", {"floatArray": floats, "fields": fields})
-        self._cursor = np.frombuffer(ffi.buffer(ffi.addressof(floats, "num")), np.intc)
-
-        self._alive = (space, agent, block, shapes, floats, batch)
-        # Left to the interpreter's shutdown, pymunk's destructor finds its own module gone.
-        weakref.finalize(self, lambda alive: ffi.release(alive[0]._space), self._alive)
-        self._handles = tuple(map(_address, (space._space, agent._body, block._body, batch)))
-        self._shapes = np.array([_address(shape._shape) for shape in shapes])
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Physics, ()  # a copy must not share this one's pointers
-
-    def step(self, state: np.ndarray, action: np.ndarray, settings: np.ndarray, active: np.ndarray) -> np.ndarray:
-        """`settings` rows: agent shape, scale, angle; block shape, scale; kp, kv, friction, damping."""
-        state, action = np.array(state, float, order="C"), np.array(action, float, order="C")
-        _advance(state, action, settings, active, self._handles, self._shapes, self._record, self._cursor)
+    def step(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
+        state = np.array(state, float, order="C")
+        settings = np.array([factors[key] for key in _SETTINGS], float).T.copy()
+        _advance(state, np.array(action, float, order="C"), settings, active, self._space.handles)
         return state
 
 
-@njit(inline="always")
-def _put(body: int, batch: int, record: np.ndarray, cursor: np.ndarray, values: tuple[float, ...]) -> None:
-    for i in range(6):
-        record[i] = values[i]
-    cursor[0] = 0
-    _write_body(body, batch)
+@kernel
+def _advance(
+    states: np.ndarray, actions: np.ndarray, settings: np.ndarray, active: np.ndarray, handles: Handles
+) -> None:
+    corners = np.empty((2, 2, 4, 2))  # of agent and block
+    bodies = np.empty((2, 5))
+    shapes = np.empty(4, np.int64)
+    for i in range(len(states)):
+        if not active[i]:
+            continue
+        state = states[i]
+        # The block's body sits at its centre of gravity; the state holds the origin of its outline.
+        arm_x, arm_y = _arm(settings[i], state[BLOCK_ANGLE])
+        start_x = state[BLOCK_X] + arm_x
+        start_y = state[BLOCK_Y] + arm_y
+        _set_bodies(handles, state, settings[i], start_x, start_y)
+        shape_count = _add_shapes(handles, settings[i], shapes, corners[0, 0])
+        _drive_agent(handles, state, actions[i], settings[i], bodies, corners)
+        for k in range(shape_count):
+            chipmunk.remove_shape(handles.space, shapes[k])
+
+        angle, end_x, end_y, state[BLOCK_VX], state[BLOCK_VY], state[BLOCK_SPIN] = get_motion(handles, handles.block)
+        end_arm_x, end_arm_y = _arm(settings[i], angle)
+        state[BLOCK_X] += (end_x - start_x) - (end_arm_x - arm_x)
+        state[BLOCK_Y] += (end_y - start_y) - (end_arm_y - arm_y)
+        state[BLOCK_ANGLE] = angle % (2 * math.pi)
+
+        # The pending correction cannot be read, but it is all that moves a block at rest.
+        set_motion(handles, handles.block, _AT_REST)
+        chipmunk.update_position(handles.block, DT)
+        state[PENDING_ANGLE], state[PENDING_X], state[PENDING_Y] = get_motion(handles, handles.block)[:3]
+
+
+@njit(nogil=True)
+def _arm(settings: np.ndarray, angle: float) -> tuple[float, float]:
+    """From the block's origin to its centre of gravity."""
+    shape = int(settings[_BLOCK_SHAPE])
+    return turn(CENTRES[shape, 0] * settings[_BLOCK_SCALE], CENTRES[shape, 1] * settings[_BLOCK_SCALE], angle)
 
 
 @njit(inline="always")
-def _get(body: int, batch: int, record: np.ndarray, cursor: np.ndarray) -> tuple[float, ...]:
-    cursor[0] = 0
-    _read_body(body, batch)
-    return record[0], record[1], record[2], record[3], record[4], record[5]
+def _set_bodies(handles: Handles, state: np.ndarray, settings: np.ndarray, centre_x: float, centre_y: float) -> None:
+    block_pose = (state[BLOCK_ANGLE] + state[PENDING_ANGLE], centre_x + state[PENDING_X], centre_y + state[PENDING_Y])
+    set_motion(handles, handles.block, (*block_pose, state[BLOCK_VX], state[BLOCK_VY], state[BLOCK_SPIN]))
+    agent_pose = (settings[_AGENT_ANGLE], state[AGENT_X], state[AGENT_Y])
+    set_motion(handles, handles.agent, (*agent_pose, state[AGENT_VX], state[AGENT_VY], 0.0))
+    chipmunk.set_moment(handles.block, MOMENTS[int(settings[_BLOCK_SHAPE])] * settings[_BLOCK_SCALE] ** 2)
+    chipmunk.set_damping(handles.space, settings[_DAMPING])
 
 
 @njit(inline="always")
-def _shape_box(handle: int, corners: np.ndarray, shape: int, part: int, scale: float, centred: bool) -> None:
-    for corner in range(4):
-        for axis in range(2):
-            corners[corner, axis] = scale * (CORNERS[shape, part, corner, axis] - centred * CENTRES[shape, axis])
-    _set_corners(handle, 4, corners.ctypes.data)
+def _add_shapes(handles: Handles, settings: np.ndarray, shapes: np.ndarray, corners: np.ndarray) -> int:
+    """Put the agent's and the block's parts into the space, and into `shapes`; returns how many there are."""
+    agent_shape = int(settings[_AGENT_SHAPE])
+    block_shape = int(settings[_BLOCK_SHAPE])
+    count = 0
+    for part in range(PARTS[agent_shape]):
+        if agent_shape == CIRCLE:
+            shapes[count] = handles.disc
+            chipmunk.set_radius(handles.disc, CIRCLE_RADIUS * settings[_AGENT_SCALE])
+        else:
+            shapes[count] = handles.agent_boxes[part]
+            _set_box(shapes[count], CORNERS[agent_shape, part], 0.0, 0.0, settings[_AGENT_SCALE], corners)
+        count += 1
+    for part in range(PARTS[block_shape]):
+        shapes[count] = handles.block_boxes[part]
+        centre = CENTRES[block_shape]
+        _set_box(shapes[count], CORNERS[block_shape, part], centre[0], centre[1], settings[_BLOCK_SCALE], corners)
+        count += 1
+    # Ids order the contacts, so they must not depend on earlier rows.
+    chipmunk.set_next_shape_id(handles.space, chipmunk.WALLS)
+    for k in range(count):
+        chipmunk.set_friction(shapes[k], math.sqrt(settings[_FRICTION]))  # a contact's friction is the product of two
+        chipmunk.add_shape(handles.space, shapes[k])
+    return count
+
+
+@njit(nogil=True)
+def _set_box(shape: int, box: np.ndarray, origin_x: float, origin_y: float, scale: float, corners: np.ndarray) -> None:
+    for k in range(4):
+        corners[k, 0] = scale * (box[k, 0] - origin_x)
+        corners[k, 1] = scale * (box[k, 1] - origin_y)
+    chipmunk.set_corners(shape, 4, corners.ctypes.data)
 
 
 @njit(inline="always")
-def _limit(speed: float, position: float, low: float, high: float) -> float:
+def _drive_agent(
+    handles: Handles,
+    state: np.ndarray,
+    action: np.ndarray,
+    settings: np.ndarray,
+    bodies: np.ndarray,
+    corners: np.ndarray,
+) -> None:
+    """Run the substeps of one action under the PD controller, and write the agent's part of the state."""
+    x = state[AGENT_X]
+    y = state[AGENT_Y]
+    vx = state[AGENT_VX]
+    vy = state[AGENT_VY]
+    target_x = x + ACTION_REACH * action[0]
+    target_y = y + ACTION_REACH * action[1]
+    agent = bodies[0]
+    block = bodies[1]
+    _set_body(agent, settings[_AGENT_SHAPE], settings[_AGENT_SCALE], x, y, settings[_AGENT_ANGLE])
+    left, right, top, bottom = room(corners[0], place(agent, corners[0]))
+    x_range = (x - left, x + right)
+    y_range = (y - top, y + bottom)
+    block_reach = REACH[int(settings[_BLOCK_SHAPE])] * settings[_BLOCK_SCALE]
+    for _ in range(SUBSTEPS):
+        vx = _limit(vx + (settings[_KP] * (target_x - x) - settings[_KV] * vx) * DT, x, x_range)
+        vy = _limit(vy + (settings[_KP] * (target_y - y) - settings[_KV] * vy) * DT, y, y_range)
+        angle, centre_x, centre_y = get_motion(handles, handles.block)[:3]
+        nearest_wall = min(min(centre_x, centre_y) - INSIDE[0], INSIDE[1] - max(centre_x, centre_y))
+        if nearest_wall < block_reach:
+            arm_x, arm_y = _arm(settings, angle)
+            _set_body(block, settings[_BLOCK_SHAPE], settings[_BLOCK_SCALE], centre_x - arm_x, centre_y - arm_y, angle)
+            agent[X] = x
+            agent[Y] = y
+            vx, vy = _give_way(agent, block, corners, vx, vy)
+            vx = _limit(vx, x, x_range)
+            vy = _limit(vy, y, y_range)
+        set_motion(handles, handles.agent, (settings[_AGENT_ANGLE], x, y, vx, vy, 0.0))
+        chipmunk.step(handles.space, DT)
+        x += vx * DT
+        y += vy * DT
+    state[AGENT_X] = x
+    state[AGENT_Y] = y
+    state[AGENT_VX] = vx
+    state[AGENT_VY] = vy
+
+
+@njit(inline="always")
+def _set_body(body: np.ndarray, shape: float, scale: float, x: float, y: float, angle: float) -> None:
+    body[SHAPE] = shape
+    body[SCALE] = scale
+    body[X] = x
+    body[Y] = y
+    body[ANGLE] = angle
+
+
+@njit(nogil=True)
+def _limit(speed: float, position: float, bounds: tuple[float, float]) -> float:
     """A velocity along one axis that keeps the position within bounds."""
-    speed = min(max(speed, (low - position) / DT), (high - position) / DT)
+    speed = min(max(speed, (bounds[0] - position) / DT), (bounds[1] - position) / DT)
     return min(max(speed, -MAX_SPEED), MAX_SPEED)
 
 
@@ -141,93 +220,20 @@ def _give_way(agent: np.ndarray, block: np.ndarray, corners: np.ndarray, vx: flo
 
     The solver cannot slow a kinematic body, so it would let the two sink into each other.
     """
-    ours, theirs = corners[0], corners[1]
-    sunk = -min(room(theirs, place(block, theirs)))
+    agent_corners = corners[0]
+    block_corners = corners[1]
+    sunk = -min(room(block_corners, place(block, block_corners)))
     if sunk < 0:
         return vx, vy
-    radius = place(agent, ours)
-    for attempt in range(8):
-        own, part = attempt % 2, attempt // 2 % 2
-        if own < PARTS[int(agent[0])] and part < PARTS[int(block[0])]:
-            width, ux, uy = gap(ours, own, radius, theirs, part)
-            inward = vx * ux + vy * uy
-            if width < 0 and sunk - width > _JAMMED and inward > 1e-9:
-                if attempt >= 4:  # sliding along one face runs into another
-                    return 0.0, 0.0
-                vx, vy = vx - inward * ux, vy - inward * uy
+    radius = place(agent, agent_corners)
+    for second_pass in (False, True):
+        for part in range(PARTS[int(block[SHAPE])]):
+            for own in range(PARTS[int(agent[SHAPE])]):
+                width, ux, uy = gap(agent_corners, own, radius, block_corners, part)
+                inward = vx * ux + vy * uy
+                if width < 0 and sunk - width > _JAMMED and inward > 1e-9:
+                    if second_pass:  # sliding along one face runs into another
+                        return 0.0, 0.0
+                    vx -= inward * ux
+                    vy -= inward * uy
     return vx, vy
-
-
-@kernel
-def _advance(
-    states: np.ndarray,
-    actions: np.ndarray,
-    settings: np.ndarray,
-    active: np.ndarray,
-    handles: tuple[int, ...],
-    shapes: np.ndarray,
-    record: np.ndarray,
-    cursor: np.ndarray,
-) -> None:
-    space, agent, block, batch = handles
-    corners, placed, used = np.empty((4, 2)), np.empty((2, 2, 4, 2)), np.empty(4, np.int64)
-    agent_body, block_body = np.empty(5), np.empty(5)
-    for i in np.flatnonzero(active):
-        s = states[i]
-        agent_shape, agent_scale, agent_angle, block_shape, block_scale, kp, kv, friction, damping = settings[i]
-        pusher, pushed = int(agent_shape), int(block_shape)
-        x, y, vx, vy = s[0], s[1], s[5], s[6]
-
-        # The block's body sits at its centre of gravity; the state holds the origin of its outline.
-        cx, cy = CENTRES[pushed, 0] * block_scale, CENTRES[pushed, 1] * block_scale
-        arm_x, arm_y = turn(cx, cy, s[4])
-        start_x, start_y = s[2] + arm_x, s[3] + arm_y
-        _put(block, batch, record, cursor, (s[4] + s[12], start_x + s[10], start_y + s[11], s[7], s[8], s[9]))
-        _put(agent, batch, record, cursor, (agent_angle, x, y, vx, vy, 0.0))
-        _set_moment(block, MOMENTS[pushed] * block_scale**2)
-        _set_damping(space, damping)
-
-        count = PARTS[pusher] + PARTS[pushed]
-        for part in range(PARTS[pusher]):
-            used[part] = shapes[0 if pusher == CIRCLE else 1 + part]
-            if pusher == CIRCLE:
-                _set_radius(used[part], CIRCLE_RADIUS * agent_scale)
-            else:
-                _shape_box(used[part], corners, pusher, part, agent_scale, False)
-        for part in range(PARTS[pushed]):
-            used[PARTS[pusher] + part] = shapes[3 + part]
-            _shape_box(shapes[3 + part], corners, pushed, part, block_scale, True)
-        _set_next_id(space, 4)  # ids order the contacts, so they must not depend on earlier rows
-        for k in range(count):
-            _set_friction(used[k], math.sqrt(friction))  # a contact's friction is the product of two
-            _add_shape(space, used[k])
-
-        agent_body[:] = agent_shape, agent_scale, x, y, agent_angle
-        left, right, top, bottom = room(placed[0], place(agent_body, placed[0]))
-        left, right, top, bottom = x - left, x + right, y - top, y + bottom
-        aim_x, aim_y = x + ACTION_REACH * actions[i, 0], y + ACTION_REACH * actions[i, 1]
-        for _ in range(SUBSTEPS):
-            vx = _limit(vx + (kp * (aim_x - x) - kv * vx) * DT, x, left, right)
-            vy = _limit(vy + (kp * (aim_y - y) - kv * vy) * DT, y, top, bottom)
-            angle, bx, by, _, _, _ = _get(block, batch, record, cursor)
-            if min(min(bx, by) - INSIDE[0], INSIDE[1] - max(bx, by)) < REACH[pushed] * block_scale:
-                dx, dy = turn(cx, cy, angle)
-                agent_body[2], agent_body[3] = x, y
-                block_body[:] = block_shape, block_scale, bx - dx, by - dy, angle
-                vx, vy = _give_way(agent_body, block_body, placed, vx, vy)
-                vx, vy = _limit(vx, x, left, right), _limit(vy, y, top, bottom)
-            _put(agent, batch, record, cursor, (agent_angle, x, y, vx, vy, 0.0))
-            _step(space, DT)
-            x, y = x + vx * DT, y + vy * DT
-        for k in range(count):
-            _remove_shape(space, used[k])
-
-        # The pending correction cannot be read, but it is all that moves a block at rest.
-        angle, bx, by, bvx, bvy, spin = _get(block, batch, record, cursor)
-        _put(block, batch, record, cursor, (0.0, 0.0, 0.0, 0.0, 0.0, 0.0))
-        _move(block, DT)
-        s[12], s[10], s[11], _, _, _ = _get(block, batch, record, cursor)
-        end_x, end_y = turn(cx, cy, angle)
-        s[2] += (bx - start_x) - (end_x - arm_x)
-        s[3] += (by - start_y) - (end_y - arm_y)
-        s[0], s[1], s[4], s[5], s[6], s[7], s[8], s[9] = x, y, angle % (2 * math.pi), vx, vy, bvx, bvy, spin
