@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from stable_worldmodel._internal.lazy import exports
 from stable_worldmodel.envs import builtin_flat as builtin_flat
-from stable_worldmodel.envs import builtin_mujoco as builtin_mujoco
+from stable_worldmodel.envs.mujoco import ids as _mujoco_ids  # noqa: F401
 from stable_worldmodel.envs.recipe import ModelRecipe as ModelRecipe
 from stable_worldmodel.envs.recipe import Recipe as Recipe
 from stable_worldmodel.envs.registry import REGISTRY as REGISTRY

@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 
 import stable_worldmodel as swm
 from stable_worldmodel import envs
-from stable_worldmodel.envs.mujoco.quiet import quiet
+from stable_worldmodel._internal.quiet import quiet
 from stable_worldmodel.wrapper.default import flatten
 
 SEEDS = [11, 2**40]

@@ -1,14 +1,14 @@
 """Reacher: a two-link arm, seen from above, takes the pose of a goal image."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from stable_worldmodel import spaces
-from stable_worldmodel.envs.base import Arrays, Outcome
+from stable_worldmodel.envs.base import Arrays, ModelRecipe, Outcome, Recipe
 from stable_worldmodel.envs.mujoco.env import MujocoEnv
-from stable_worldmodel.policy import BasePolicy, Info, NoisyPolicy
+from stable_worldmodel.envs.mujoco.visuals import DEFAULT_RENDERER
+from stable_worldmodel.policy import Info, NoisyPolicy
 from stable_worldmodel.variation import Constraint, Factors
 
 LINK = 0.5
@@ -32,28 +32,73 @@ def _wrapped(angles: np.ndarray) -> np.ndarray:
     return (angles + np.pi) % (2 * np.pi) - np.pi
 
 
+class ExpertPolicy(NoisyPolicy):
+    """Turns both joints towards the goal, the shoulder by the shorter way."""
+
+    def get_action(self, info: Info) -> np.ndarray:
+        return self._towards(info["sim_state"][:, :2], self.env.goal[:, :2], speed=1.0)
+
+    def _towards(self, angles: np.ndarray, target: np.ndarray, speed: np.ndarray | float) -> np.ndarray:
+        way = target - angles
+        way[:, 0] = _wrapped(way[:, 0])
+        return self.noisy(np.clip(4 * way, -speed, speed))
+
+
+class WanderPolicy(ExpertPolicy):
+    """Heads for one random pose after another, each joint at a speed of its own."""
+
+    def __init__(self, action_noise: float = 0.4, seed: int | None = None) -> None:
+        super().__init__(action_noise, seed)
+
+    def reset(self, seeds: np.ndarray) -> None:
+        super().reset(seeds)
+        self._plan: np.ndarray | None = None
+
+    def get_action(self, info: Info) -> np.ndarray:
+        angles = info["sim_state"][:, :2]
+        poses = self.rng.uniform(-_RANGE, _RANGE, shape=(2,))
+        speeds = self.rng.uniform(low=0.2, high=1.2, shape=(2,))
+        fresh = np.hstack([poses, speeds])
+        if self._plan is None:
+            self._plan = fresh
+        arrived = _gap(angles, self._plan[:, :2]) < SUCCESS_DISTANCE
+        changes_its_mind = self.rng.uniform() < 0.06
+        self._plan = np.where((arrived | changes_its_mind)[:, None], fresh, self._plan)
+        return self._towards(angles, target=self._plan[:, :2], speed=self._plan[:, 2:])
+
+
 class Reacher(MujocoEnv):
     """The state is the shoulder and elbow angles and their speeds; an action is their torques."""
 
-    has_goal = has_success = True
+    policies = {"default": WanderPolicy, "expert": ExpertPolicy}  # noqa: RUF012
+    recipe = Recipe(
+        episodes=1000,
+        models={
+            "parts": ModelRecipe(
+                arguments={"encoder_steps": 1000, "dynamics_steps": 3000, "width": 128, "depth": 2},
+                heads=("proposal", "decoder"),
+                plan={"num_samples": 32, "n_steps": 3, "topk": 4, "var_scale": 0.4},
+            )
+        },
+    )
     curated = ("agent.mass", "agent.damping", "agent.strength")
     looks = ("light.intensity",)
     without = ("body.*.pos",)  # success is judged by the links' length
 
-    def __init__(self, renderer: str = "warp") -> None:
-        super().__init__(Path(__file__).with_suffix(".xml"), renderer=renderer, parts={"finger": "finger"})
+    def __init__(self, renderer: str = DEFAULT_RENDERER, backgrounds: Path | None = None) -> None:
+        xml = Path(__file__).with_suffix(".xml")
+        super().__init__(xml, renderer=renderer, parts={"finger": ["finger"]}, backgrounds=backgrounds)
 
     def own_factors(self) -> tuple[dict[str, spaces.Factor], list[Constraint]]:
         start, goal = _STARTS.values()
         leaves: dict[str, spaces.Factor] = {
             key: spaces.Box(-_RANGE, _RANGE, dtype=np.float64, kind="start") for key in (start, goal)
         }
-        apart = Constraint(
-            (goal, start),
-            lambda f: _gap(f[start], f[goal]) > 2 * SUCCESS_DISTANCE,
-            "the goal must not be met",
-        )
-        return leaves, [apart]
+
+        def apart(factors: Factors) -> np.ndarray:
+            return _gap(factors[start], factors[goal]) > 2 * SUCCESS_DISTANCE
+
+        return leaves, [Constraint((goal, start), apart, "the goal must not be met")]
 
     def _at_rest(self, angles: np.ndarray) -> np.ndarray:
         state = self.rest(len(angles))
@@ -84,39 +129,5 @@ class Reacher(MujocoEnv):
     def score(self, before: np.ndarray, action: np.ndarray) -> Outcome:
         assert self.goal is not None
         gap = _gap(self.qpos(self.state), self.qpos(self.goal))
-        return Outcome(-gap, gap < SUCCESS_DISTANCE, gap < SUCCESS_DISTANCE)
-
-    def collection_policy(self) -> BasePolicy:
-        return WanderPolicy()
-
-
-class ExpertPolicy(NoisyPolicy):
-    """Turns both joints towards the goal, the shoulder by the shorter way."""
-
-    def get_action(self, info: Info) -> np.ndarray:
-        return self._towards(info["sim_state"][:, :2], self.env.goal[:, :2], 1.0)
-
-    def _towards(self, angles: np.ndarray, target: np.ndarray, speed: np.ndarray | float) -> np.ndarray:
-        way = target - angles
-        way[:, 0] = _wrapped(way[:, 0])
-        return self.noisy(np.clip(4 * way, -speed, speed))
-
-
-class WanderPolicy(ExpertPolicy):
-    """Heads for one random pose after another, each joint at a speed of its own."""
-
-    def __init__(self, action_noise: float = 0.4, seed: int | None = None) -> None:
-        super().__init__(action_noise, seed)
-
-    def reset(self, seeds: np.ndarray) -> None:
-        super().reset(seeds)
-        self._plan: Any = None
-
-    def get_action(self, info: Info) -> np.ndarray:
-        angles = info["sim_state"][:, :2]
-        fresh = np.hstack([self.rng.uniform(-_RANGE, _RANGE, (2,)), self.rng.uniform(0.2, 1.2, (2,))])
-        if self._plan is None:
-            self._plan = fresh
-        arrived = _gap(angles, self._plan[:, :2]) < SUCCESS_DISTANCE
-        self._plan = np.where((arrived | (self.rng.uniform() < 0.06))[:, None], fresh, self._plan)
-        return self._towards(angles, self._plan[:, :2], self._plan[:, 2:])
+        arrived = gap < SUCCESS_DISTANCE
+        return Outcome(reward=-gap, terminated=arrived, success=arrived)

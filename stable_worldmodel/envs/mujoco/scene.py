@@ -23,10 +23,6 @@ _PLAIN_NAME = r"[^/\\:\x00-\x1f]{0,200}[^/\\:\x00-\x1f. ]"
 _STORED_NAME = re.compile(rf"(?P<digest>[0-9a-f]{{32}})(\.xml|/{_PLAIN_NAME})")
 
 
-def is_scene_file(name: object) -> bool:
-    return isinstance(name, str | Path) and Path(name).suffix.casefold() in _SUFFIXES
-
-
 @dataclass(frozen=True)
 class Scene:
     """A model with its includes written out, and every other file that it needs.
@@ -84,7 +80,7 @@ class Scene:
         return scene
 
     def _check_contained(self) -> None:
-        if self.name != _plain(self.name) or not is_scene_file(self.name):
+        if self.name != _plain(self.name) or not self.name.casefold().endswith(_SUFFIXES):
             raise ValueError(f"{self.name!r} is not the name of a model's file.")
         for name, content in self.files.items():
             match = _STORED_NAME.fullmatch(name)

@@ -3,17 +3,32 @@
 import re
 from collections.abc import Callable, Container, Iterable, Mapping
 from operator import attrgetter
-from typing import Any
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stable_worldmodel import spaces
 from stable_worldmodel._internal import checks
-from stable_worldmodel.variation import Factors
+from stable_worldmodel.variation import Constraint, Factors
 
-Parameters = dict[str, list[tuple[int, str, str]]]
-"""For each of RobustRLlib's parameters, the (number, name, factor key) of its entities."""
+MADE_UP = "swm:geom"
+"""The start of the names that unnamed geoms are given."""
+
+Index = int | slice | np.ndarray
+
+
+class Entity(NamedTuple):
+    """A body, geom, joint or axis, and the key of the factor that sets one of its parameters."""
+
+    number: int
+    name: str
+    key: str
+
+
+Parameters = dict[str, list[Entity]]
+"""The entities of each of RobustRLlib's parameters."""
 
 
 class Fields(dict[str, np.ndarray]):
@@ -27,7 +42,8 @@ class Fields(dict[str, np.ndarray]):
 
     def __init__(self, model: mujoco.MjModel, count: int) -> None:
         super().__init__()
-        self.model, self.changed = model, np.zeros(count, bool)
+        self.model = model
+        self.changed = np.zeros(count, bool)
 
     def __missing__(self, name: str) -> np.ndarray:
         self[name] = np.repeat(np.asarray(attrgetter(name)(self.model))[None], len(self.changed), axis=0)
@@ -38,7 +54,7 @@ Effect = Callable[[Fields, np.ndarray, np.ndarray], None]
 """A leaf's `apply`: takes the fields, the rows where the factor is off its default, and its values there."""
 
 
-def assign(field: str, *index: Any) -> Effect:
+def assign(field: str, *index: Index) -> Effect:
     """The factor is the value of `field` at `index`."""
 
     def apply(fields: Fields, rows: np.ndarray, values: np.ndarray) -> None:
@@ -50,7 +66,7 @@ def assign(field: str, *index: Any) -> Effect:
     return apply
 
 
-def multiply(names: Iterable[str], *index: Any, nominal: float = 1.0) -> Effect:
+def multiply(names: Iterable[str], *index: Index, nominal: float = 1.0) -> Effect:
     """The factor, over `nominal`, multiplies each named field at `index`."""
 
     def apply(fields: Fields, rows: np.ndarray, values: np.ndarray) -> None:
@@ -63,10 +79,18 @@ def multiply(names: Iterable[str], *index: Any, nominal: float = 1.0) -> Effect:
     return apply
 
 
-def number(default: Any, spread: Any, limits: tuple[Any, Any], apply: Effect, kind: str = "physics") -> spaces.Box:
+def number(
+    default: ArrayLike, *, spread: ArrayLike, limits: tuple[ArrayLike, ArrayLike], apply: Effect, kind: str = "physics"
+) -> spaces.Box:
     """A factor that trains within `spread` of its default."""
-    low, high = np.maximum(np.subtract(default, spread), limits[0]), np.add(default, spread)
-    return spaces.Box(low, high, None, default, np.float64, limits=limits, kind=kind, apply=apply)
+    low = np.maximum(np.subtract(default, spread), limits[0])
+    high = np.add(default, spread)
+    return spaces.Box(low, high, init_value=default, dtype=np.float64, limits=limits, kind=kind, apply=apply)
+
+
+def own_name(name: str) -> str:
+    """An element's name in the user's file, which is empty where we had to make one up."""
+    return "" if name.startswith(MADE_UP) else name
 
 
 def word(name: str) -> str:
@@ -77,16 +101,30 @@ def word(name: str) -> str:
 class ModelSpace(spaces.Dict):
     """Factors take effect in the order in which `leaves` lists them."""
 
-    def __init__(self, leaves: Mapping[str, spaces.Factor], parameters: Parameters, **more: Any) -> None:
-        super().__init__(leaves, **more)
+    def __init__(
+        self,
+        leaves: Mapping[str, spaces.Factor],
+        parameters: Parameters,
+        curated: Iterable[str],
+        constraints: Iterable[Constraint] = (),
+    ) -> None:
+        super().__init__(
+            leaves,
+            constraints=[constraint for constraint in constraints if leaves.keys() >= set(constraint.keys)],
+            always=[key for key, leaf in leaves.items() if leaf.kind == "start"],
+            curated=[key for key in curated if key in leaves],
+        )
         self._effects = {key: leaf for key, leaf in leaves.items() if leaf.apply}
         self._parameters = {
-            param: [entity for entity in entities if entity[2] in leaves] for param, entities in parameters.items()
+            param: [entity for entity in entities if entity.key in leaves] for param, entities in parameters.items()
         }
 
     def apply(self, fields: Fields, factors: Factors, kinds: Container[str]) -> Fields:
         for key, leaf in self._effects.items():
-            if leaf.kind in kinds and (differs := factors[key] != leaf.init_value).any():
+            if leaf.kind not in kinds:
+                continue
+            differs = factors[key] != leaf.init_value
+            if differs.any():
                 rows = np.flatnonzero(differs.reshape(len(differs), -1).any(1))
                 leaf.apply(fields, rows, factors[key][rows])
                 fields.changed[rows] = True
@@ -106,8 +144,8 @@ class ModelSpace(spaces.Dict):
             raise ValueError(f"No {name} could affect this model, so it has no such factor.")
         if index is None:
             index = "z" if name == "gravity" else 0
-        keys = [key for entity, label, key in entities if index in (entity, label, "all")]
+        keys = [entity.key for entity in entities if index in (entity.number, entity.name, "all")]
         if not keys:
-            allowed = dict.fromkeys(label for _, label, _ in entities)
+            allowed = dict.fromkeys(entity.name for entity in entities)
             raise checks.unknown(f"index of {name}", index, [*allowed, "all"])
         return list(dict.fromkeys(keys))

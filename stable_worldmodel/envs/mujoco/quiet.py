@@ -1,3 +1,0 @@
-from stable_worldmodel._internal.quiet import quiet
-
-__all__ = ["quiet"]
