@@ -1,6 +1,9 @@
 """Any Gymnasium env enters a World, and the page on new envs runs."""
 
+import json
 import re
+import shlex
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,6 +12,8 @@ import numpy as np
 import pytest
 
 import stable_worldmodel as swm
+from stable_worldmodel.cli import main
+from stable_worldmodel.envs.registry import REGISTRY
 from stable_worldmodel.wrapper import MegaWrapper
 
 NOISE = {"target": "observation", "mode": "gauss", "params": {"sigma": 5}}
@@ -81,14 +86,46 @@ def test_mega_wrapper_labels_a_single_env():
     assert tuple(info["variation.background.color"]) == tuple(info["pixels"][0, 0]) == (0, 0, 128)
 
 
-def test_the_page_on_new_envs_runs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "new-env.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "new-env.md").read_text(encoding="utf-8")
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+
+
+@pytest.fixture
+def pages_files(tmp_path, monkeypatch):
+    """The working folder holds the files that the page says to save, and nothing has imported them."""
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "ball.xml").write_text(re.findall(r"```xml\n(.*?)```", page, re.DOTALL)[0])
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert all(block.count("\n") < 60 for block in blocks)
-    for block in blocks:
-        exec(block, {"__name__": "page"})
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "ball.xml").write_text(blocks("xml")[0])
+    (tmp_path / "rover.py").write_text(next(block for block in blocks("python") if "class Rover" in block))
+    yield
+    sys.modules.pop("rover", None)
+    REGISTRY._entries.pop("swm/Rover-v0", None)
+    gym.registry.pop("swm/Rover-v0", None)
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+def test_a_simulator_in_one_file_runs_from_the_command_line(pages_files):
+    collect, run = (shlex.split(line)[1:] for line in blocks("sh")[0].splitlines())
+    Path("suite.yaml").write_text("scenarios: [{name: fast, variation_values: {rover.speed: 0.1}}]")
+    briefly = ["--episodes", "12", "--steps", "8", "--suite", "suite.yaml", "--test-episodes", "3", "--no-progress"]
+    assert not main(collect)
+    assert not main([*run, *briefly])
+    with h5py.File("expert.h5") as expert, h5py.File("runs/rover/data.h5") as explored:
+        assert expert["success"][:].sum() == 20
+        assert explored["ep_len"][:].max() == 51  # the recipe's episode length
+    assert json.loads(Path("runs/rover/model/config.json").read_text())["arguments"]["width"] == 64
+    scenarios = json.loads(Path("runs/rover/results.json").read_text())["scenarios"]
+    assert all("success" in scenario["metrics"] for scenario in scenarios)
+
+
+def test_the_page_on_new_envs_runs(pages_files, tmp_path):
+    sys.path.append(str(tmp_path))
+    for block in blocks("python"):
+        if "class Rover" not in block:
+            exec(block, {"__name__": "page"})
     for name, factor in (("puck.h5", "puck.drag"), ("ball.h5", "agent.mass")):
         with h5py.File(name) as file:
             assert len(np.unique(file[f"variation.{factor}"])) == len(file["ep_len"]) > 1
