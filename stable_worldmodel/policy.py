@@ -29,12 +29,14 @@ class BasePolicy:
         looks_every: the policy reads pixels only at multiples of this many steps; between, they may be stale.
         portable: True promises that the policy takes any batch size, that a copy of it acts the same, and
             that an episode's actions depend on that episode alone. Collection then runs on all cores.
+        plays_on: it pursues targets of its own, so the env's own success does not end its rollouts.
         trained_on: the run seeds of its training episodes, on which `World.evaluate` will not score it.
     """
 
     reads_pixels = True
     looks_every = 1
     portable = False
+    plays_on = False
     trained_on: Sequence[int] = ()
 
     def set_env(self, env: Any) -> None:
@@ -202,6 +204,7 @@ def register(name: str, policy: type | Callable[[Info], np.ndarray]) -> None:
 
 register("random", RandomPolicy)
 register("smooth", SmoothPolicy)
+POLICIES.add("planner", "stable_worldmodel.planning:WorldModelPolicy")  # it loads torch
 
 
 class _Adapter(BasePolicy):

@@ -61,7 +61,9 @@ class BatchEnv(ABC):
         image_shape: the frame size of a World that names none; None means no pixels.
         renderer: what draws the frames, as recorded in datasets.
         picture_arguments: those of its arguments that change only the picture.
+        styles: the values of its `style` argument, if it has one.
         cameras: their names, where it has several.
+        view_kinds: what it draws from each camera.
         option_names: the reset options that it takes besides the variation options.
         bodies: what `push` can act on.
         batch_size: how many episodes to run at once when the caller is free to choose.
@@ -88,6 +90,7 @@ class BatchEnv(ABC):
     image_shape: tuple[int, int] | None = None
     renderer = "env"
     picture_arguments: tuple[str, ...] = ("renderer", "camera", "cameras", "style", "backgrounds", "depth", "masks")
+    styles: tuple[str, ...] = ()
     cameras: tuple[str, ...] = ()
     view_kinds: tuple[str, ...] = ("pixels",)
 

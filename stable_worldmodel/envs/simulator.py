@@ -11,7 +11,7 @@ import numpy as np
 from stable_worldmodel._internal.streams import Streams, episode_seeds
 from stable_worldmodel.envs import goals
 from stable_worldmodel.envs.batch import BatchEnv, Options, Outcome
-from stable_worldmodel.envs.starts import Starts, given_states, require_valid
+from stable_worldmodel.envs.starts import Starts, given_states, making_room
 from stable_worldmodel.envs.views import MAIN_VIEW, View
 from stable_worldmodel.episode import STEP, Arrays, LazyColumn
 from stable_worldmodel.policy import exploration_policy
@@ -198,16 +198,14 @@ class Simulator(BatchEnv):
             if own.get(option) is not None:
                 partial = given_states(option, own[option], len(seeds), self.state_sizes)
                 given[option] = self.complete(partial, factors, seeds)
+        labels = {key: label for option in given for key, label in self.labels_for(option, given[option]).items()}
+        if not variation.is_whole_scene:
+            factors = making_room(given, self.valid, factors, variation, seeds)
         state = given["state"] if "state" in given else self.initial(factors, seeds)
         goal = given.get("goal_state")
         if goal is None and needs_goal:
             goal = self.task_goal(state, factors, seeds)
-
-        for option, states in given.items():
-            factors |= {key: label.astype(factors[key].dtype) for key, label in self.labels_for(option, states).items()}
-            if not variation.is_whole_scene:
-                drawn = [key for key in variation.ranges if self.variation_space[key].kind == "geometry"]
-                require_valid(option, states, self.valid(states, factors), seeds, drawn)
+        factors |= {key: label.astype(factors[key].dtype) for key, label in labels.items()}
         state_given = np.full(len(seeds), "state" in given)
         goal_given = np.full(len(seeds), "goal_state" in given)
         return Starts(factors, state, goal, state_given, goal_given)

@@ -1,12 +1,16 @@
 """How a Simulator's episodes begin: from seeds and reset options to factors, states and goals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from stable_worldmodel.variation import Factors
+from stable_worldmodel._internal.streams import Streams
+from stable_worldmodel.episode import Arrays
+from stable_worldmodel.variation import Factors, Variation
+
+_MAX_REDRAWS = 300
 
 
 @dataclass(frozen=True)
@@ -44,13 +48,31 @@ def given_states(option: str, value: Any, count: int, sizes: Sequence[int]) -> n
     return np.broadcast_to(given, (count, given.shape[1]))
 
 
-def require_valid(option: str, states: np.ndarray, valid: np.ndarray, seeds: np.ndarray, drawn: Sequence[str]) -> None:
-    """Raise unless every given state is possible. `drawn` are the factors that may be to blame."""
-    if valid.all():
-        return
-    row = int(np.argmin(valid))
-    advice = f", or pin the factors that are drawn ({', '.join(drawn)})" if drawn else ""
+def making_room(
+    given: Arrays,
+    valid: Callable[[np.ndarray, Factors], np.ndarray],
+    factors: Factors,
+    variation: Variation,
+    seeds: np.ndarray,
+) -> Factors:
+    """Factors under which the states given by each option are possible. Drawn geometry gives way to them."""
+    geometry = [key for key in variation.ranges if variation.space.leaves[key].kind == "geometry"]
+    others = variation.ranges.keys() - geometry
+    streams = Streams(seeds, "making room")
+    for attempt in range(_MAX_REDRAWS + 1):
+        impossible = {option: ~valid(states, factors) for option, states in given.items()}
+        rows = np.flatnonzero(np.any([np.zeros(len(seeds), bool), *impossible.values()], axis=0))
+        if not len(rows):
+            return factors
+        if not geometry or attempt == _MAX_REDRAWS:
+            break
+        other_seeds = streams.integers(0, 2**52)
+        redrawn = variation.redraw(factors, other_seeds, keep=others)
+        for key, values in factors.items():
+            values[rows] = redrawn[key][rows]
+
+    option = next(option for option in given if impossible[option][rows[0]])
     raise ValueError(
-        f"options[{option!r}] = {states[row].tolist()!s:.200} is impossible in the episode with seed {seeds[row]}: "
-        f"it lies in an obstacle or outside the arena. Choose another{advice}."
+        f"options[{option!r}] = {given[option][rows[0]].tolist()!s:.200} is impossible in the episode with seed "
+        f"{seeds[rows[0]]}: it lies in an obstacle or outside the arena."
     )

@@ -23,6 +23,8 @@ class Dict(gym.spaces.Dict):
         constraints: what makes a scene valid.
         always: keys drawn at every reset unless pinned, such as start positions.
         curated: the keys that `'all'` and the kinds stand for, where that is not every key.
+        extras: keys that `'all'` and the kinds leave out, and that a group or glob stands for only if it matches
+            no others. `'extras'` stands for them all.
         constrain_fn: a test of this group's whole value; draws are repeated until it passes.
         init_value: defaults for some leaves, in place of their own.
         sampling_order: the children that are drawn first, so that later ones' `constrain_fn` can read them.
@@ -39,6 +41,7 @@ class Dict(gym.spaces.Dict):
         curated: Iterable[str] | None = None,
         constrain_fn: ConstrainFn | None = None,
         *,
+        extras: Iterable[str] = (),
         init_value: Mapping[str, Any] | None = None,
         sampling_order: Sequence[str] | None = None,
         spaces_dict: Mapping[str, Any] | None = None,
@@ -53,14 +56,16 @@ class Dict(gym.spaces.Dict):
         self.leaves: dict[str, Factor] = {}
         self.constraints = list(constraints or ())
         self.always = list(always)
+        self.extras = list(extras)
         for head, child in children.items():
             if isinstance(child, Dict):
                 self.leaves.update({f"{head}.{key}": leaf for key, leaf in child.leaves.items()})
                 self.constraints += [constraint.within(head) for constraint in child.constraints]
                 self.always += [f"{head}.{key}" for key in child.always]
+                self.extras += [f"{head}.{key}" for key in child.extras]
             else:
                 self.leaves[head] = child
-        self.curated = list(self.leaves if curated is None else curated)
+        self.curated = [key for key in (self.leaves if curated is None else curated) if key not in self.extras]
         self.constrain_fn = constrain_fn
         self.seeds = SeedCounter()
 
@@ -109,7 +114,10 @@ class Dict(gym.spaces.Dict):
             return [pattern]
         text = str(pattern).strip().casefold()
         found = [key for key in self.leaves if fnmatchcase(f"{key.casefold()}.", f"{text}.*")]
+        found = [key for key in found if key not in self.extras] or found
         found = found or [key for key in self.curated if text in ("all", self.leaves[key].kind)]
+        if not found and text == "extras":
+            return self.extras
         if not found and text != "all":
             raise checks.unknown("factor", pattern, [*self.leaves, *self.spaces, "all"])
         return found

@@ -27,6 +27,7 @@ class Rules:
         image_shape: None draws nothing.
         draw_every: frames are drawn at multiples of this many steps, and stay as they are between.
         allow_divergence: an unstable simulation truncates its episode, and raises no error.
+        plays_on: only a given goal ends an episode, and not the env's own success.
         by_hand: the user steps the batch, rather than a rollout.
     """
 
@@ -35,6 +36,7 @@ class Rules:
     image_shape: tuple[int, int] | None
     draw_every: int = 1
     allow_divergence: bool = False
+    plays_on: bool = False
     by_hand: bool = False
 
 
@@ -171,6 +173,9 @@ class Lockstep:
             flags["success"] = outcome.success
             if not self.rules.terminate_on_success:
                 flags["terminated"] = outcome.terminated & ~outcome.success
+            elif self.rules.plays_on:
+                goal_given = self.env.goal_given if isinstance(self.env, Simulator) else False
+                flags["terminated"] = outcome.terminated & (~outcome.success | goal_given)
         return {name: np.where(active, values, self.progress[name]) for name, values in flags.items()}
 
     def _observe(self) -> None:

@@ -238,6 +238,7 @@ class World:
                 image_shape=self.image_shape if plan.draw_every else None,
                 draw_every=plan.draw_every,
                 allow_divergence=allow_divergence,
+                plays_on=policy.plays_on,
             )
             batch = Lockstep(self.envs, self.pipeline, rules, seeds, options, pins or {})
             episodes = rollouts.play(batch, policy, count, plan, stride)

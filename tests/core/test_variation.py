@@ -237,6 +237,13 @@ def test_a_new_factor_changes_no_other_factors_draws():
     np.testing.assert_equal({key: after[key] for key in before}, before)
 
 
+def test_extras_are_drawn_only_when_asked_for():
+    leaves = {key: spaces.RGBBox() for key in ("agent.color", "agent.glow", "light.color")}
+    space = spaces.Dict(leaves, extras=["agent.glow", "light.color"])
+    assert all(space.select(pattern) == ["agent.color"] for pattern in ("all", "appearance", "agent", "*.color"))
+    assert space.select("extras") == space.select(["light", "*.glow"]) == ["agent.glow", "light.color"]
+
+
 def test_a_factor_without_bounds_draws_finite_values():
     space = spaces.Dict(wind=spaces.Box(0, np.inf, (2,)))
     wind = Variation(space, {"variation": ["all"]}).draw(np.arange(20))["wind"]

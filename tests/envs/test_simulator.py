@@ -27,7 +27,10 @@ class Slider(Simulator):
 
     def __init__(self, cameras=()):
         self.cameras = tuple(cameras)
-        self.variation_space = spaces.Dict({"speed": spaces.Box(0.5, 2, init_value=1, limits=(0, 100))})
+        self.variation_space = spaces.Dict(
+            speed=spaces.Box(0.5, 2, init_value=1, limits=(0, 100)),
+            length=spaces.Box(100, 1000, init_value=1000, kind="geometry"),
+        )
 
     def initial(self, factors, seeds):
         return Streams(seeds, "start").uniform(-20.0, 20.0, (2,))
@@ -72,7 +75,7 @@ class Homing(Slider):
         return start * (0, 1)
 
     def valid(self, state, factors):
-        return np.abs(state[:, 0]) < 1000
+        return np.abs(state[:, 0]) < factors["length"]
 
 
 for kind in (Slider, Filmed, Runner, Finisher, Homing):
@@ -142,6 +145,28 @@ def test_each_place_has_its_tolerance_and_a_pair_needs_an_object_to_move():
 def test_an_impossible_given_state_is_refused(option):
     with pytest.raises(ValueError, match=rf"options\['{option}'\] = \[5000.0, 0.0\] is impossible"):
         swm.World("test/Homing-v0", 2).reset(seed=0, options={option: [[0, 0], [5000, 0]]})
+
+
+def test_drawn_geometry_gives_way_to_a_given_state_whatever_the_batch():
+    world = swm.World("test/Homing-v0", 8, None)
+    drawn = world.reset(seed=0, options={"variation": ["all"]})[1]
+    options = {"variation": ["all"], "state": [700, 0]}
+    info = world.reset(seed=0, options=options)[1]
+    had_room = drawn["variation.length"] > 700
+    assert (info["variation.length"] > 700).all() and 0 < had_room.sum() < 8
+    np.testing.assert_array_equal(info["variation.length"][had_room], drawn["variation.length"][had_room])
+    np.testing.assert_array_equal(info["variation.speed"], drawn["variation.speed"])
+    alone = [world.rollout(SEEDS[[i]], options, max_steps=1).columns["variation.length"][0] for i in range(8)]
+    np.testing.assert_array_equal(alone, info["variation.length"])
+
+
+def test_a_policy_that_plays_on_is_stopped_only_by_a_given_goal():
+    world = swm.World("test/Finisher-v0", max_episode_steps=60)
+    world.set_policy(rightwards)
+    assert (world.rollout(SEEDS).lengths < 61).all()
+    world.policy.plays_on = True
+    assert (world.rollout(SEEDS).lengths == 61).all()
+    assert (world.rollout(SEEDS, {"state": [0, 0], "goal_state": [9, 0]}).lengths < 11).all()
 
 
 def test_a_diverged_episode_ends_alone_and_can_be_dropped():
