@@ -52,12 +52,15 @@ def memory_of(device: torch.device) -> int:
     return memory_limit()
 
 
-def in_chunks(function: Callable[[np.ndarray], Tensor], count: int, size: int) -> Tensor:
+def in_chunks(function: Callable[[np.ndarray], Tensor], count: int, size: int, padded: bool = True) -> Tensor:
     """`function(rows)` over all rows, always `size` at a time; the last chunk repeats a row to fill up.
 
     Matrix kernels round differently for different batch sizes. With one size, a row's result is its own.
     """
-    chunks = [function(np.arange(first, first + size).clip(max=count - 1)) for first in range(0, count, size)]
+    rows = np.arange(count)
+    if padded:
+        rows = np.pad(rows, (0, -count % size), mode="edge")
+    chunks = [function(rows[first : first + size]) for first in range(0, count, size)]
     return torch.cat(chunks)[:count]
 
 

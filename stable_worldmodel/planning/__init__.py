@@ -2,7 +2,7 @@
 
 from stable_worldmodel.planning.base import Solver
 from stable_worldmodel.planning.gradient import GradientSolver, LagrangianSolver, PGDSolver
-from stable_worldmodel.planning.mpc import WorldModelPolicy
+from stable_worldmodel.planning.mpc import WorldModelPolicy, check_plan
 from stable_worldmodel.planning.objectives import GoalObjective, RewardObjective
 from stable_worldmodel.planning.oracle import SimulatorModel, ceiling_policy
 from stable_worldmodel.planning.planner import SOLVERS, PlanConfig
@@ -31,4 +31,5 @@ __all__ = [
     "Solver",
     "WorldModelPolicy",
     "ceiling_policy",
+    "check_plan",
 ]

@@ -33,18 +33,25 @@ class _Budget:
 
 @dataclass(frozen=True)
 class ChunkSizes:
-    """Attributes: `episodes` are solved together, and the model scores at most `rows` of their plans in one call."""
+    """The sizes of one planner on one device.
+
+    Attributes:
+        episodes: how many are solved together.
+        rows: the most plans that the model scores in one call.
+        padded: the last episodes are filled up to a whole chunk. A model without weights has no need of that.
+    """
 
     episodes: int
     rows: int
+    padded: bool
 
 
 def chunk_sizes(model: WorldModel, planner: Planner) -> ChunkSizes:
     memory = memory_of(model.device)
     if model.device.type == "cpu":
-        budget = _Budget(rows=1600, episodes=25, work=1.2e9, memory=2**29)
+        budget = _Budget(rows=1600, episodes=50, work=4e8, memory=2**29)
     else:
-        budget = _Budget(rows=32_000, episodes=25, work=1.2e11, memory=memory // 4)
+        budget = _Budget(rows=32_000, episodes=25, work=4e10, memory=memory // 4)
 
     samples = planner.solver.num_samples if planner.searches(model) else 1
     plan_bytes = _LIVE_PLANS * _FLOAT * samples * planner.config.horizon * model.spec.block_size
@@ -56,9 +63,10 @@ def chunk_sizes(model: WorldModel, planner: Planner) -> ChunkSizes:
 
     weights = sum(parameter.numel() for parameter in model.parameters())
     rows_in_memory = max(budget.memory // _row_bytes(model, planner), 1)
-    rows_of_work = int(budget.work // (1 + weights * model.tokens))
+    tokens_per_frame = max(model.tokens // model.history, 1)
+    rows_of_work = int(budget.work // (1 + weights * tokens_per_frame))
     episodes = min(budget.rows, rows_of_work, rows_in_memory) // samples
-    return ChunkSizes(episodes=min(max(episodes, 1), budget.episodes), rows=rows_in_memory)
+    return ChunkSizes(episodes=min(max(episodes, 1), budget.episodes), rows=rows_in_memory, padded=weights > 0)
 
 
 def _row_bytes(model: WorldModel, planner: Planner) -> int:

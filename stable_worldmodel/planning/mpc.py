@@ -1,5 +1,6 @@
 """Model-predictive control: plan, act for a while, look, and plan again."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,23 @@ from stable_worldmodel.models.running import choose_device, encode_arrays, fast_
 from stable_worldmodel.planning.base import NonNegative, Solver, best_plan, draw, most_likely
 from stable_worldmodel.planning.chunks import chunk_sizes
 from stable_worldmodel.planning.objectives import Objective
-from stable_worldmodel.planning.planner import PlanConfig, planner_for
+from stable_worldmodel.planning.planner import PlanConfig, check_settings, planner_for
 from stable_worldmodel.policy import BasePolicy, Info
+
+
+def check_plan(plan: Mapping[str, Any] | None) -> None:
+    """Raise for whatever is wrong with keyword arguments for a WorldModelPolicy, before there is a model."""
+    settings = convert("plan", plan or {}, dict[str, Any]).copy()
+    convert("seed", settings.pop("seed", 0), Seed)
+    convert("action_noise", settings.pop("action_noise", 0), NonNegative)
+    choose_device(settings.pop("device", "auto"))
+    _require_objects(settings.pop("config", None), settings.pop("objective", None))
+    check_settings(settings)
+
+
+def _require_objects(config: object, objective: object) -> None:
+    if not isinstance(config, PlanConfig | None) or not (objective is None or callable(objective)):
+        raise ValueError("`config` and `objective` take objects. Give their fields directly, as in {horizon: 3}.")
 
 
 class WorldModelPolicy(BasePolicy):
@@ -49,6 +65,7 @@ class WorldModelPolicy(BasePolicy):
     ) -> None:
         self.seed = convert("seed", seed, Seed)
         self.action_noise = convert("action_noise", action_noise, NonNegative)
+        _require_objects(config, objective)
         if not isinstance(model, WorldModel):
             model = load_model(convert("model", model, Path), device)
         elif str(device).casefold() != "auto":
@@ -121,7 +138,9 @@ class WorldModelPolicy(BasePolicy):
         is_due = self._step % (frameskip * self.config.receding_horizon) == 0 or not model.predicts
         if len(live) and is_due:
             with fast_math(model.device):  # entered once, so that the weights are cast once
-                self._plan[live] = in_chunks(lambda rows: self._solve(live[rows]), len(live), self._chunks.episodes)
+                self._plan[live] = in_chunks(
+                    lambda rows: self._solve(live[rows]), len(live), self._chunks.episodes, self._chunks.padded
+                )
 
         block = self._explored(self._plan[:, :frameskip])
         self._plan = F.pad(self._plan[:, frameskip:], (0, 0, 0, frameskip))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.registry import Registry
-from stable_worldmodel._internal.settings import Count, between, check_fields
+from stable_worldmodel._internal.settings import Count, annotations_of, between, check_fields, convert
 from stable_worldmodel.models import WorldModel
 from stable_worldmodel.planning import gradient, sampling
 from stable_worldmodel.planning.base import NoSolver, Solver
@@ -95,8 +95,6 @@ def planner_for(
     settings: Mapping[str, Any],
 ) -> Planner:
     """A part that is not given as an object is made from the model's own settings, overruled by `settings`."""
-    if not isinstance(config, PlanConfig | None) or not (objective is None or callable(objective)):
-        raise ValueError("`config` and `objective` take objects. Give their fields directly, as in {horizon: 3}.")
     usual = _usual_settings(model)
     usual_solver = SOLVERS.find(usual.get("solver", "cem"))
     if model.spec.discrete and not usual_solver.discrete and usual_solver is not NoSolver:
@@ -120,6 +118,20 @@ def planner_for(
     )
     planner.require_fit(model)
     return planner
+
+
+def check_settings(settings: Mapping[str, Any]) -> None:
+    """Raise for an unknown or ill-typed planner setting, as far as that can be told without a model."""
+    solver = settings.get("solver")
+    solvers: list[type] = list(SOLVERS.values()) if solver is None else []
+    if solver is not None and not isinstance(solver, Solver):
+        solvers = [SOLVERS.find(solver)]
+    types: dict[str, Any] = {}
+    for kind in (*solvers, PlanConfig, GoalObjective, RewardObjective):
+        types |= annotations_of(kind)
+    flat = {name: value for name, value in settings.items() if name != "solver"}
+    for name, value in checks.entries("planner setting", flat, types).items():
+        convert(name, value, types[name])
 
 
 def _usual_settings(model: WorldModel) -> dict[str, Any]:

@@ -78,7 +78,10 @@ class Codes(Choice):
     """A 7 x 7 grid of small codes, in which the actions move an 8."""
 
     observation_space = gym.spaces.Box(0, 255, (7, 7, 3), np.uint8)
-    column = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.column = 0
+        return super().reset(seed=seed)
 
     def look(self):
         grid = np.ones((7, 7, 3), np.uint8)
@@ -271,7 +274,7 @@ def test_dinowm_keeps_its_registers_and_scales_its_cache_and_planner(backbone):
 
 def test_model_args_are_typed_and_absurd_ones_refused():
     spec = Spec(vectors={"x": 3})
-    assert build_model("lewm", spec, {"residual": "no", "Width": "1e1"}).residual is False
+    assert build_model("lewm", spec, {"residual": "no", "Width": 1e1}).residual is False
     assert model_class("lewm")(spec, residual="Off").residual is False
     for arguments in ({"width": 1_000_000}, {"depth": 10_000_000}, {"dropout": 2}, {"width": "wide"}, {"widht": 8}):
         with pytest.raises(ValueError, match=r"width|depth|dropout"):

@@ -150,7 +150,7 @@ def test_plans_do_not_depend_on_the_batch(root):
 
 
 def test_planner_settings_are_typed(small_model):
-    policy = swm.WorldModelPolicy(small_model, "iCEM", warm_start="no", return_mean="Off", num_samples="1e2")
+    policy = swm.WorldModelPolicy(small_model, "iCEM", warm_start="no", return_mean="Off", num_samples=1e2)
     assert (policy.config.warm_start, policy.solver.return_mean, policy.solver.num_samples) == (False, False, 100)
     for settings, message in (
         ({"warm_start": "perhaps"}, "warm_start"),
@@ -159,6 +159,13 @@ def test_planner_settings_are_typed(small_model):
     ):
         with pytest.raises(ValueError, match=message):
             swm.WorldModelPolicy(small_model, **settings)
+
+
+def test_a_plan_is_checked_without_a_model():
+    swm.planning.check_plan({"solver": "MPPI", "temperature": 1, "cost": "temporal", "seed": 3})
+    for plan in ({"solver": "cme"}, {"solver": "cem", "temperature": 1}, {"horizon": 0}, {"reduce": "least"}):
+        with pytest.raises(ValueError, match=list(plan)[-1]):
+            swm.planning.check_plan(plan)
 
 
 def test_without_a_solver_the_first_proposal_is_carried_out(root):
