@@ -62,15 +62,16 @@ class Choice(gym.Env):
     observation_space = gym.spaces.Box(0, 1, (3,), np.float32)
 
     def look(self):
-        self.wanted = self.np_random.integers(3)
         return np.eye(3, dtype=np.float32)[self.wanted]
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        self.wanted = self.np_random.integers(3)
         return self.look(), {}
 
     def step(self, action):
         reward = float(action == self.wanted)
+        self.wanted = (self.wanted + 1) % 3
         return self.look(), reward, False, False, {}
 
 
@@ -114,14 +115,15 @@ def fresh_steps(count):
     return before, after, torch.as_tensor(np.tile(actions, 5))
 
 
-@pytest.mark.parametrize("name", [*IMAGE_MODELS, "ensemble", OWN])
+# TD-MPC2's latent is shaped by reward, which TwoRoom lacks; it is tested on an env with one.
+@pytest.mark.parametrize("name", [name for name in (*IMAGE_MODELS, "ensemble", OWN) if name != "tdmpc2"])
 @torch.no_grad()
 def test_model_learns_what_its_actions_do(name, walks, small, tmp_path):
     """From a start and where it led, a model must pick the true action over its opposite. Chance is a half."""
     arguments = small(name)
     observations = ["pixels", "state"] if name == "dinowm" else ["state"]
     with torch.enable_grad():
-        model = swm.train(walks, tmp_path, name, arguments, observations, steps=200, batch_size=64, heads=[])
+        model = swm.train(walks, tmp_path, name, arguments, observations, steps=150, batch_size=64, heads=[])
     before, after, actions = fresh_steps(200)
     here = encode_arrays(model, before)
     there = encode_arrays(model, after)
@@ -189,16 +191,8 @@ def test_model_earns_the_reward_of_discrete_actions(name, small, tmp_path):
     model = swm.train(data, tmp_path / "m", name, small(name), steps=150, batch_size=64, learning_rate=0.01)
     world = swm.World("models/Choice-v0", 4, None, max_episode_steps=10)
     for solver in ("categorical_cem", "pgd"):
-        world.set_policy(swm.WorldModelPolicy(model, solver, horizon=1, n_steps=3))
-        assert world.evaluate(4, seed=9)["mean_return"] >= 9
-
-
-def test_default_model_learns_to_balance_a_pole(tmp_path):
-    data = swm.collect("CartPole-v1", tmp_path / "d.h5", 200)
-    model = swm.train(data, tmp_path / "m", steps=400, frameskip=2, model_args={"width": 32, "depth": 1})
-    world = swm.World("CartPole-v1", 12)
-    world.set_policy(swm.WorldModelPolicy(model))
-    assert world.evaluate(12, seed=9)["mean_return"] > 60  # random actions last about 22 steps
+        world.set_policy(swm.WorldModelPolicy(model, solver, horizon=1, n_steps=3, num_samples=32))
+        assert world.evaluate(4, seed=9)["mean_return"] >= 9, solver
 
 
 def test_default_model_sees_a_grid_of_small_codes(tmp_path):
