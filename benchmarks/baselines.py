@@ -13,7 +13,7 @@ import torch
 from common import parser, print_table, timed
 
 import stable_worldmodel as swm
-from stable_worldmodel.evaluation.tables import cell
+from stable_worldmodel.evaluation.report.tables import cell
 from stable_worldmodel.models import MODELS
 
 SUITE = {"scenarios": [{"name": "held out", "variation_held_out": "*color"}], "lenient": True}
@@ -59,14 +59,15 @@ def main() -> None:
             own = {"observations": ["state"]} if name == "ensemble" else {}
             for restyle in (True,) if own else (True, False):
                 model, steps, cpu = train_for(given.seconds, model=name, restyle=restyle, heads=[], **common, **own)
-                nominal, *rest = swm.OODEvaluator(model, SUITE, plan=PLAN, progress=False).run()["scenarios"]
-                scores = [cell(one["metrics"]["success"], True) for one in (nominal, *rest)] + ["n/a"]
-                error = cell(nominal["metrics"].get("prediction_error"), interval=False)
+                results, _ = swm.OODEvaluator(model, SUITE, plan=PLAN, progress=False).measure()
+                nominal, *rest = results.scenarios
+                scores = [cell(one.metrics["success"], True) for one in (nominal, *rest)] + ["n/a"]
+                error = cell(nominal.metrics.get("prediction_error"), interval=False)
                 rows.append([name, "n/a" if own else "on" if restyle else "off", steps, cpu, *scores[:2], error])
                 print(time.strftime("%X"), *rows[-1], flush=True)
     print_table(["Model", "Restyling", "Steps", "CPU s", "Nominal %", "Held-out colours %", "Prediction error"], rows)
-    print("Random:", cell(nominal["floors"]["random"]["success"], True))
-    print("Nothing moves:", cell(nominal["floors"].get("nothing_moves", {}).get("prediction_error")))
+    print("Random:", cell(nominal.floors["random"]["success"], True))
+    print("Nothing moves:", cell(nominal.floors.get("nothing_moves", {}).get("prediction_error")))
 
 
 if __name__ == "__main__":

@@ -7,10 +7,7 @@ from common import parser, print_table
 
 import stable_worldmodel as swm
 from stable_worldmodel.evaluation import Suite, TestSet
-from stable_worldmodel.evaluation.measures import control
-from stable_worldmodel.evaluation.statistics import proportion
-from stable_worldmodel.evaluation.tables import cell
-from stable_worldmodel.planning import SimulatorModel
+from stable_worldmodel.evaluation.report.tables import cell
 
 
 def main() -> None:
@@ -27,17 +24,13 @@ def main() -> None:
     )
 
     learned = swm.load_model(Path(__file__).parents[1] / "models" / "pusht")
-    cases = {
-        "learned model": (learned, True),
-        "learned model, no proposals": (learned, False),
-        "true simulator, no proposals": (SimulatorModel("swm/PushT-v1"), False),
-    }
-    rows = []
-    for name, (model, propose) in cases.items():
-        policy = swm.WorldModelPolicy(model, propose=propose, **learned.record["plan"])
-        world = swm.World("swm/PushT-v1", image_shape=(64, 64) if model is learned else None)
-        played = pairs.run(world, 0, policy, 50, np.arange(200), stride=5)
-        rows.append([name, cell(proportion(control(played)["success"]), True)])
+    proposing = swm.OODEvaluator(learned, pairs).measure()[0].nominal
+    sampling = swm.OODEvaluator(learned, pairs, plan={"propose": False}, ceiling=True).measure()[0].nominal
+    rows = [
+        ["learned model", cell(proposing.metrics["success"], percent=True)],
+        ["learned model, no proposals", cell(sampling.metrics["success"], percent=True)],
+        ["true simulator, no proposals", cell(sampling.ceiling["success"], percent=True)],
+    ]
     print_table(["The same CEM on the", "Success %"], rows)
 
 

@@ -1,4 +1,4 @@
-"""The out-of-distribution benchmark: suites, frozen test sets, measures, statistics and reports."""
+"""The out-of-distribution benchmark. `evaluator.py` says how its parts fit together."""
 
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from stable_worldmodel.evaluation.commands import evaluate as evaluate
     from stable_worldmodel.evaluation.commands import testset as testset
     from stable_worldmodel.evaluation.evaluator import OODEvaluator as OODEvaluator
+    from stable_worldmodel.evaluation.metrics import Metric as Metric
+    from stable_worldmodel.evaluation.results import Results as Results
+    from stable_worldmodel.evaluation.rollouts import Rollout as Rollout
     from stable_worldmodel.evaluation.standard import standard_suite as standard_suite
     from stable_worldmodel.evaluation.suite import Scenario as Scenario
     from stable_worldmodel.evaluation.suite import Suite as Suite
@@ -18,6 +21,9 @@ __getattr__, __dir__ = exports(
     __name__,
     {
         "evaluator": ["OODEvaluator"],
+        "metrics": ["Metric"],
+        "rollouts": ["Rollout"],
+        "results": ["Results"],
         "suite": ["Suite", "Scenario"],
         "testsets": ["TestSet"],
         "standard": ["standard_suite"],

@@ -1,27 +1,43 @@
 """`evaluate`, `testset` and `compare`: the Python twins of the commands. They load torch only when called."""
 
-from functools import partial
+import inspect
+import json
+import shlex
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from stable_worldmodel._internal.progress import progress_bar
+from stable_worldmodel._internal.records import plain, to_json
+from stable_worldmodel._internal.settings import Count, ImageShape, OptionalName, Seed, arguments_for, typed
+from stable_worldmodel.evaluation.arguments import EpisodeCount, Goals, SearchBudget
+
+if TYPE_CHECKING:
+    from stable_worldmodel.world import World
 
 
+@typed
 def evaluate(
-    model: str | Path,
-    out: str | Path,
-    suite: str | Path | None = None,
+    model: str | Any,
+    out: Path,
+    suite: str | Any = None,
     env: str | None = None,
-    episodes: int | None = None,
-    seed: int | None = None,
-    data: str | Path | None = None,
+    episodes: EpisodeCount | None = None,
+    seed: Seed | None = None,
+    data: Path | None = None,
     plan: dict[str, Any] | None = None,
     search: bool = False,
-    search_budget: int = 60,
-    batch_size: int | None = None,
+    search_budget: SearchBudget = 60,
+    batch_size: Count | None = None,
     device: str = "auto",
-    wandb: str | None = None,
+    wandb: OptionalName = None,
     progress: bool = True,
+    *,
+    metrics: list[str | Any] | None = None,
+    goals: Goals | None = None,
+    ceiling: bool = False,
+    state_column: str | None = None,
+    actions: Path | dict[str, list[float]] | None = None,
 ) -> dict[str, Any]:
     """Benchmark a model out of distribution; writes results.json, report.html and tables.
 
@@ -37,50 +53,82 @@ def evaluate(
         search: look for the settings that hurt most and for where the score halves, and evaluate those.
         search_budget: how many settings the search may try.
         batch_size: episodes run at once. It changes no result.
-        device: `auto`, `cpu` or `cuda`.
+        device: `auto`, `cpu`, `cuda` or `mps`.
         wandb: a W&B project to log the table to.
         progress: show progress and print the table.
+        metrics: the names of your own metrics, whose module `--import` loads.
+        goals: overrules the suite's.
+        ceiling: also run the planner on the true simulator, to tell an impossible scenario from a brittle model.
+        state_column: the column of `data` that predictions are scored against, if it has no simulator states.
+        actions: for a model that does not say how its actions were normalized, the dataset that it was
+            trained on, or {mean: [...], std: [...]}.
     """
-    folder = Path(out).expanduser()
-    with progress_bar("Setting up the scenarios", None, progress):
-        from stable_worldmodel.evaluation import tables
+    command = _command_line(evaluate, locals())
+    with progress_bar("Loading", None, progress):
+        from stable_worldmodel.evaluation import jobs
         from stable_worldmodel.evaluation.evaluator import OODEvaluator
+        from stable_worldmodel.evaluation.outputs import evaluation_folder
+        from stable_worldmodel.evaluation.report.terminal import print_evaluation
 
-        shared: dict[str, Any] = {"env": env, "data": data, "plan": plan, "batch_size": batch_size, "device": device}
-        make = partial(OODEvaluator, model, **shared, progress=progress)
-        evaluator = make(suite=suite, episodes=episodes, seed=seed)
-    if search:
-        from stable_worldmodel.evaluation.search import search as find
-
-        result = find(make, evaluator, search_budget, folder)
-    else:
-        result = evaluator.run(folder)
-    rows = tables.scenario_rows(result)
-    if wandb:
-        import wandb as library
-
-        from stable_worldmodel.trainers.tracking import wandb_run
-
-        with wandb_run(wandb, folder, config=result["protocol"], job_type="evaluate") as run:
-            run.log({"ood": library.Table(columns=[*rows[0]], data=rows[1:])})
+    with evaluation_folder(out, with_search=search) as folder:
+        with progress_bar("Setting up the scenarios", None, progress):
+            evaluator = OODEvaluator(
+                _as_typed(model),
+                _as_typed(suite),
+                env=env,
+                episodes=episodes,
+                seed=seed,
+                data=data,
+                plan=plan,
+                batch_size=batch_size,
+                device=device,
+                progress=progress,
+                metrics=metrics,
+                goals=goals,
+                ceiling=ceiling,
+                state_column=state_column,
+                actions=actions,
+            )
+        results, findings = jobs.evaluate_into(folder, evaluator, search_budget if search else None, command)
+    jobs.log_to_wandb(wandb, folder.path, results)
     if progress:
-        found = [
-            f"{one['key']}: half the score is lost between {one['holds']['value']} and {one['breaks']['value']}"
-            f" ({'confirmed' if one['confirmed'] else 'not confirmed'} on the suite's episodes)"
-            for one in result.get("search", {}).get("breaks", ())
-        ]
-        tables.print_rows(rows, 2, "\n".join([tables.legend(rows), *found, f"Report: {folder / 'report.html'}"]))
-    return result
+        print_evaluation(results, [str(each) for each in findings.breaks] if findings else [], out / "report.html")
+    return results.to_json() | ({"search": to_json(findings)} if findings else {})
 
 
+def check_evaluation(world: "World", **arguments: Any) -> None:
+    """Raise whatever `evaluate` would, as far as that can be told before its model exists. Writes nothing.
+
+    Args:
+        world: one like that in which the model's data will be collected.
+        arguments: those of `evaluate`.
+    """
+    from stable_worldmodel.evaluation import jobs
+    from stable_worldmodel.evaluation.metrics import added_metrics
+    from stable_worldmodel.evaluation.outputs import evaluation_folder
+    from stable_worldmodel.models.running import choose_device
+    from stable_worldmodel.planning import check_plan
+
+    given = arguments_for(evaluate, arguments, "argument of evaluate")
+    evaluation_folder(given["out"], with_search=given.get("search", False)).check()
+    choose_device(given.get("device", "auto"))
+    added_metrics(given.get("metrics") or [])
+    check_plan(given.get("plan") or {})
+    overrides = {name: given.get(name) for name in ("env", "episodes", "seed", "goals", "data")}
+    jobs.check_suite(world, _as_typed(given.get("suite")), **overrides)
+
+
+@typed
 def testset(
-    suite: str | Path,
-    out: str | Path,
-    episodes: int | None = None,
-    seed: int | None = None,
-    export: str | Path | None = None,
-    image_shape: int | tuple[int, int] | str | None = "auto",
+    suite: str | Any,
+    out: Path,
+    episodes: EpisodeCount | None = None,
+    seed: Seed | None = None,
+    export: Path | None = None,
+    image_shape: ImageShape | Literal["auto"] | None = "auto",
     overwrite: bool = False,
+    *,
+    goals: Goals | None = None,
 ) -> Path:
     """Freeze a suite's starts, goals, actions, factor values and shifts in one file.
 
@@ -91,35 +139,58 @@ def testset(
         seed: overrules the suite's.
         export: also write the replays here, as an ordinary dataset with `scenario` and `goal` columns.
         image_shape: of the exported pixels; null for none, which also sizes a standard suite's shifts for vectors.
-        overwrite: replace files that hold something else.
+        overwrite: replace another test set, or an earlier export.
+        goals: overrules the suite's.
     """
     from stable_worldmodel.evaluation.freezing import freeze
 
     with progress_bar("Drawing the episodes", None):
-        return freeze(suite, Path(out).expanduser(), episodes, seed, export, image_shape, overwrite)
+        freeze(_as_typed(suite), out, episodes, seed, goals, export, image_shape, overwrite)
+    return out.expanduser()
 
 
 testset.__test__ = False  # type: ignore[attr-defined]  # not one of pytest's
 
 
-def compare(results: list[str | Path], out: str | Path, labels: list[str] | None = None, progress: bool = True) -> Path:
-    """Set evaluations on one test set side by side, in a report and tables.
+@typed
+def compare(results: list[Path], out: Path, labels: list[str] | None = None, progress: bool = True) -> Path:
+    """Set evaluations on one test set side by side, in a report, tables and figures.
 
     Args:
         results: folders that `evaluate` wrote, or their results.json files.
         out: the folder for the comparison.
-        labels: one per result. Results with the same label are training seeds of one model.
+        labels: one per result. Results with the same label are training seeds of one method.
         progress: print the table.
     """
-    from stable_worldmodel._internal.files import write_text
-    from stable_worldmodel.evaluation import comparison, outputs, report, tables
+    command = _command_line(compare, locals())
+    from stable_worldmodel.evaluation.comparison import load_methods
+    from stable_worldmodel.evaluation.outputs import comparison_folder, write_comparison
+    from stable_worldmodel.evaluation.report.terminal import print_comparison
 
-    models, folder = comparison.load_results(results, labels), Path(out).expanduser()
-    if (folder / "results.json").exists():
-        raise ValueError(f"{folder} holds an evaluation, whose report would be replaced; choose another folder.")
-    rows = comparison.comparison_rows(models)
-    outputs.write_tables(folder, rows)
-    write_text(folder / "report.html", report.report_page(models))
+    methods = load_methods(results, labels)
+    with comparison_folder(out) as folder:
+        write_comparison(folder, methods, command)
     if progress:
-        tables.print_rows(rows, 1, f"Report: {folder / 'report.html'}")
-    return folder / "report.html"
+        print_comparison(methods, out / "report.html")
+    return out.expanduser() / "report.html"
+
+
+def _as_typed(given: Any) -> Any:
+    """A folder or file whose name YAML took for a number has the name that was typed."""
+    return str(given) if isinstance(given, int | float) else given
+
+
+def _command_line(function: Callable[..., Any], arguments: Mapping[str, Any]) -> str | None:
+    """The `swm` command with these arguments. None if one of them is an object that only Python can pass."""
+    words = ["swm", function.__name__]
+    for name, parameter in inspect.signature(function).parameters.items():
+        value = arguments[name]
+        if name == "progress" or value == parameter.default:
+            continue
+        values = value if isinstance(value, list) else [value]
+        if not all(isinstance(each, str | Path | int | float | dict) for each in values):
+            return None
+        words.append(f"--{name.replace('_', '-')}")
+        if value is not True:
+            words += [json.dumps(plain(each)) if isinstance(each, dict) else str(each) for each in values]
+    return shlex.join(words)

@@ -1,84 +1,106 @@
-"""Several results side by side. Those under one label are training seeds of one model."""
+"""Results side by side. Those under one label are training seeds of one method."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from stable_worldmodel._internal import checks
-from stable_worldmodel.evaluation import statistics as stats
-from stable_worldmodel.evaluation import tables
-
-Result = Mapping[str, Any]
-Models = Mapping[str, Sequence[Result]]
-FORMAT = 1
+from stable_worldmodel.evaluation import statistics
+from stable_worldmodel.evaluation.metrics import MetricInfo
+from stable_worldmodel.evaluation.results import Results
+from stable_worldmodel.evaluation.statistics import Estimate
+from stable_worldmodel.evaluation.suite import NOMINAL
 
 
-def load_results(paths: Sequence[str | Path], labels: Sequence[str] | None) -> Models:
+@dataclass(frozen=True)
+class Method:
+    """One or more evaluations on one test set, each of another training seed."""
+
+    label: str
+    runs: Sequence[Results]
+
+    @property
+    def first(self) -> Results:
+        return self.runs[0]
+
+    def values(self, scenario: str, metric: MetricInfo) -> np.ndarray | None:
+        """(runs, episodes); None unless every run has measured the metric in that scenario."""
+        rows = []
+        for run in self.runs:
+            found = run.scenario(scenario)
+            if found is None or metric.record not in found.records:
+                return None
+            rows.append(found.values(metric.record))
+        return np.array(rows)
+
+    def estimate(self, scenario: str, metric: MetricInfo) -> Estimate | None:
+        if len(self.runs) == 1:
+            found = self.first.scenario(scenario)
+            return found.metrics.get(metric.name) if found else None
+        values = self.values(scenario, metric)
+        if values is None or metric.direction is None:  # the others are no means of their records
+            return None
+        estimate = statistics.over_seeds(values, metric.is_rate)
+        return estimate and estimate.clipped(*metric.bounds)
+
+    def change(self, scenario: str, metric: MetricInfo) -> Estimate | None:
+        """The paired difference of a scenario from nominal."""
+        values = self.values(scenario, metric)
+        nominal = self.values(NOMINAL, metric)
+        if values is None or nominal is None:
+            return None
+        return statistics.difference_over_seeds(values, nominal, metric.is_rate, same_seeds=True)
+
+    def lead_over(self, other: "Method", scenarios: Sequence[str], metric: MetricInfo) -> Estimate | None:
+        """The paired difference from another method, averaged over scenarios."""
+        ours = self.average(scenarios, metric)
+        theirs = other.average(scenarios, metric)
+        if ours is None or theirs is None:
+            return None
+        return statistics.difference_over_seeds(ours, theirs, metric.is_rate, same_seeds=False)
+
+    def average(self, scenarios: Sequence[str], metric: MetricInfo) -> np.ndarray | None:
+        """(runs, episodes): each episode's mean over the scenarios that keep it."""
+        found = [self.values(scenario, metric) for scenario in scenarios]
+        measured = [values for values in found if values is not None]
+        if len(measured) < len(found):
+            return None
+        stacked = np.stack(measured, axis=-1)
+        return statistics.row_means(stacked.reshape(-1, len(scenarios))).reshape(stacked.shape[:2])
+
+
+def load_methods(paths: Sequence[Path], labels: Sequence[str] | None) -> list[Method]:
+    """Raises unless the results can be compared."""
     if len(paths) < 2 or (labels and len(labels) != len(paths)):
         raise ValueError("Give two or more results, and if any labels, one for each.")
-    results = []
-    for given in paths:
-        path = Path(given).expanduser()
-        path = path / "results.json" if path.is_dir() else path
-        try:
-            result = json.loads(path.read_bytes())
-            checks.readable(result["format"], FORMAT)
-            results.append((path, result, (result["protocol"]["testset"], result["score"])))
-        except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{path} is not an evaluation's results.json: {error!r}") from error
-        if results[-1][2] != results[0][2]:
+    loaded = [Results.load(path) for path in paths]
+    for path, results in zip(paths, loaded, strict=True):
+        if _basis(results) != _basis(loaded[0]):
             raise ValueError(
-                f"{path} and {results[0][0]} come from different test sets or scores, "
-                f"{results[-1][2]} and {results[0][2]}. "
-                "Evaluate both on one file made by `swm testset`."
+                f"{path} and {paths[0]} come from different test sets or scores: {_basis(results)}, and "
+                f"{_basis(loaded[0])}. Evaluate both on one file made by `swm testset`."
             )
-    names = [result["model"]["name"] for _, result, _ in results]
-    models: dict[str, list[Result]] = {}
-    for index, (path, result, _) in enumerate(results):
-        models.setdefault(
-            str(labels[index]) if labels else names[index] if len(set(names)) == len(names) else str(path.parent),
-            [],
-        ).append(result)
-    return models
+    if not labels:
+        labels = [results.model.name for results in loaded]
+        if len(set(labels)) < len(labels):
+            labels = [str(path if path.is_dir() else path.parent) for path in paths]
+    runs: dict[str, list[Results]] = {}
+    for label, results in zip(labels, loaded, strict=True):
+        runs.setdefault(" ".join(label.split()), []).append(results)
+    return [Method(label, its_runs) for label, its_runs in runs.items()]
 
 
-def scenario_names(models: Models) -> list[str]:
-    return list(dict.fromkeys(one["name"] for runs in models.values() for run in runs for one in run["scenarios"]))
+def _basis(results: Results) -> str:
+    return f"{results.score} on {results.protocol.testset}"
 
 
-def _columns(runs: Sequence[Result], name: str) -> np.ndarray | None:
-    found = [one["records"][run["score"]] for run in runs for one in run["scenarios"] if one["name"] == name]
-    return np.array(found, float) if len(found) == len(runs) else None
+def scenario_names(methods: Sequence[Method]) -> list[str]:
+    """Of the scenarios that any run has."""
+    names = (scenario.name for method in methods for run in method.runs for scenario in run.scenarios)
+    return list(dict.fromkeys(names))
 
 
-def score(runs: Sequence[Result], name: str) -> stats.Estimate:
-    columns = _columns(runs, name)
-    return None if columns is None else stats.over_seeds(columns, runs[0]["score"] == "success")
-
-
-def advantage(
-    runs: Sequence[Result], baseline: Sequence[Result], name: str, against: str | None = None
-) -> stats.Estimate:
-    """The paired difference from a baseline in the same scenario, or in the scenario `against`."""
-    ours, theirs = _columns(runs, name), _columns(baseline, against or name)
-    if ours is None or theirs is None:
-        return None
-    paired = stats.difference(
-        ours.mean(0), theirs.mean(0), runs[0]["score"] == "success" and len(ours) == len(theirs) == 1
-    )
-    return stats.with_seeds(paired, *([ours - theirs] if runs is baseline else [ours, theirs]))
-
-
-def comparison_rows(models: Models) -> tables.Rows:
-    (first, baseline), *others = models.items()
-    percent = baseline[0]["score"] == "success"
-    rows = [["Scenario", *models, *(f"{label} - {first}" for label, _ in others)]]
-    for name in scenario_names(models):
-        estimates = [score(runs, name) for runs in models.values()] + [
-            advantage(runs, baseline, name) for _, runs in others
-        ]
-        rows.append([name, *(tables.cell(estimate, percent) for estimate in estimates)])
-    return rows
+def shared_scenario_names(methods: Sequence[Method]) -> list[str]:
+    runs = [run for method in methods for run in method.runs]
+    return [name for name in scenario_names(methods) if all(run.scenario(name) for run in runs)]

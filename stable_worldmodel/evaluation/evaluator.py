@@ -1,8 +1,17 @@
-"""The OODEvaluator: runs a subject through every scenario of a test set."""
+"""The OODEvaluator, which ties the parts together:
 
+1. An Agent wraps the model or policy.
+2. An EpisodeSource holds a TestSet, and turns each of its scenarios into Rollouts, live or from a recording.
+3. Each Metric computes a value per episode from those. The Measurer gathers them.
+4. The Summarizer makes estimates of the values. These are the Results, from which `report` makes tables and a page.
+"""
+
+import copy
+import inspect
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -10,28 +19,21 @@ from typing import Any
 import numpy as np
 
 from stable_worldmodel import __version__
-from stable_worldmodel._internal import checks
-from stable_worldmodel._internal.files import write_arrays
 from stable_worldmodel._internal.progress import progress_bar
-from stable_worldmodel.data import load_dataset
-from stable_worldmodel.data.provenance import env_arguments
-from stable_worldmodel.envs import resolve
-from stable_worldmodel.evaluation import novelty, recorded, results
-from stable_worldmodel.evaluation.comparison import FORMAT
-from stable_worldmodel.evaluation.outputs import write_outputs
-from stable_worldmodel.evaluation.standard import standard_suite
-from stable_worldmodel.evaluation.subject import Subject
-from stable_worldmodel.evaluation.suite import Scenario, Suite, blame
-from stable_worldmodel.evaluation.testsets import TestSet, load_suite, make_world
-from stable_worldmodel.evaluation.trial import Trial
-from stable_worldmodel.shifts import MODES
-from stable_worldmodel.variation import dotted
-from stable_worldmodel.world.replay import fingerprints
-
-
-def _is_live(dataset: Any) -> bool:
-    """Whether the episodes run in an env, rather than being clips of a file."""
-    return dataset is None or "sim_state" in dataset.column_names
+from stable_worldmodel._internal.records import plain
+from stable_worldmodel._internal.settings import Count, Seed, typed
+from stable_worldmodel.episode import Arrays
+from stable_worldmodel.evaluation.agent import Agent
+from stable_worldmodel.evaluation.arguments import EpisodeCount, Goals
+from stable_worldmodel.evaluation.measuring import Measurement, Measurer
+from stable_worldmodel.evaluation.metrics import BUILT_IN, Metric, added_metrics
+from stable_worldmodel.evaluation.outputs import evaluation_folder, write_evaluation
+from stable_worldmodel.evaluation.pictures import Pictures
+from stable_worldmodel.evaluation.results import Protocol, Results
+from stable_worldmodel.evaluation.sources.choosing import Request, open_source
+from stable_worldmodel.evaluation.suite import Suite, located
+from stable_worldmodel.evaluation.summarizing import Summarizer, summary
+from stable_worldmodel.models import needs_action_statistics
 
 
 class OODEvaluator:
@@ -44,171 +46,168 @@ class OODEvaluator:
         env: by default the suite's, or else the one that the model was trained in.
         episodes: overrules the suite's.
         seed: overrules the suite's.
-        data: take the episodes from this dataset's held-out ones. If it holds no simulator state, only
+        data: take the episodes from this dataset's held-out ones. If no env can be set to its states, only
             prediction is measured.
         plan: planner settings; see WorldModelPolicy.
         image_shape: of the pixels that a plain policy sees.
         batch_size: episodes run at once. It changes no result.
+        metrics: further Metrics: instances, classes or names.
+        goals: overrules the suite's.
+        ceiling: also run the model's planner on the true simulator.
+        state_column: the column of `data` that predictions are scored against.
+        actions: for a model folder that does not say how its actions were normalized, the dataset that it was
+            trained on, or their `mean` and `std`. By default `data`.
     """
 
+    @typed
     def __init__(
         self,
         model: Any,
-        suite: Suite | TestSet | Mapping[str, Any] | str | Path | None = None,
+        suite: Any = None,
         env: str | None = None,
-        episodes: int | None = None,
-        seed: int | None = None,
-        data: str | Path | None = None,
+        episodes: EpisodeCount | None = None,
+        seed: Seed | None = None,
+        data: Path | None = None,
         plan: Mapping[str, Any] | None = None,
         image_shape: Any = "auto",
-        batch_size: int | None = None,
+        batch_size: Count | None = None,
         device: str = "auto",
         progress: bool = True,
+        *,
+        metrics: list[Any] | None = None,
+        goals: Goals | None = None,
+        ceiling: bool = False,
+        state_column: str | None = None,
+        actions: Any = None,
     ) -> None:
-        self.subject, self.progress = Subject(model, plan, device), progress
-        dataset, given = None if data is None else load_dataset(data), None if suite is None else load_suite(suite)
-        if isinstance(given, TestSet):
-            if (episodes, seed, data) != (None, None, None):
-                raise ValueError("A frozen test set has its own episodes; `episodes`, `seed` and `data` do not apply.")
-            chosen = given.suite.tried_in(resolve(env or given.suite.env or ""), {})
-        else:
-            chosen = self._suite(given, env, dataset, image_shape).resized(episodes, seed)
-        world = make_world(chosen, self.subject.image_shape(image_shape)) if _is_live(dataset) else None
-        self.subject.require_fit(chosen, world, data)
+        self.progress = progress
+        self.batch_size = batch_size
+        self.added_metrics = added_metrics(metrics or [])
+        if actions is None and isinstance(model, str | Path) and needs_action_statistics(model):
+            actions = data
+        self.agent = Agent(model, plan, device, actions)
+        self._open(Request(suite, env, episodes, seed, goals, data, state_column, image_shape, ceiling))
 
-        trained_on = self.subject.record.get("split", {}).get("fingerprints", ())
-        if isinstance(given, TestSet):
-            self.testset = given
-        elif dataset is not None:
-            self.testset = recorded.from_dataset(chosen, dataset, trained_on, world)
-        else:
-            self.testset = TestSet.draw(chosen, world)
-        self._same_file = world is None and bool(np.isin(fingerprints(dataset), trained_on).any())
-        size = None if batch_size is None else checks.whole("batch_size", batch_size, 1)
-        self.trial = Trial(self.subject, self.testset, world, dataset, size)
+    def _open(self, request: Request) -> None:
+        self._request = request
+        self.source = open_source(self.agent, request)
+        self.testset = self.source.testset
+        self._require_needs_met()
 
-        self.skipped, self.indices = dict(self.testset.skipped), []
+        self.skipped = dict(self.testset.skipped)
+        self.indices = []
+        nominal_views: dict[int, Arrays] = {}
         for index, scenario in enumerate(self.testset.suite.scenarios):
-            with chosen.trying(scenario, self.skipped):
-                self.trial.check(index)
+            with self.testset.suite.trying(scenario, self.skipped):
+                self.source.require_effect(index, nominal_views)
                 self.indices.append(index)
 
-    def _suite(self, given: Any, env: str | None, dataset: Any, image_shape: Any) -> Suite:
-        subject, live = self.subject, _is_live(dataset)
-        origin = (dataset is not None and dataset.provenance.get("world")) or subject.record.get("world", {})
-        named = env or origin.get("env_name") or (given and given.env)
-        env = resolve(named) if named and live else None
-        arguments = env_arguments(origin) if env == origin.get("env_name") else {}
-        if given is not None:
-            return given.tried_in(env, arguments) if env else given
-        if env is None and live:
-            raise ValueError("Name the `env` to evaluate in, or a dataset as `data`: the model's own data did not say.")
-        # The nominal scenario keeps what all training episodes were pinned to.
-        pins = subject.record.get("seen", {}).get("pinned") if dataset is None else None
-        pixels = subject.reads_pixels and bool(subject.model or make_world(Suite(env), image_shape).image_shape)
-        return standard_suite(
-            env,
-            pixels,
-            subject.scale,
-            env_kwargs=arguments or None,
-            variation_values=pins or None,
-        )
+    def _require_needs_met(self) -> None:
+        available = {"replay": True, "control": self.source.acts, "prediction": self.agent.model is not None}
+        for metric in self.added_metrics:
+            if not available[metric.needs]:
+                raise ValueError(
+                    f"The metric {metric.name!r} needs {metric.needs}, which this evaluation does not have. "
+                    "If it reads something else, set its `needs`."
+                )
+
+    def with_suite(self, suite: Suite, fresh_episodes: bool = False) -> "OODEvaluator":
+        """The same agent in the same env, on another suite. `fresh_episodes` draws them even if `data` was given."""
+        world = self.source.world_settings()
+        request = replace(self._request, suite=suite, episodes=None, seed=None, goals=None, world=world)
+        other = copy.copy(self)
+        other._open(replace(request, data=None) if fresh_episodes and world else request)
+        return other
 
     def run(self, out: str | Path | None = None) -> dict[str, Any]:
-        """The results. With `out`, the report's files are written there, and an interrupted run goes on."""
-        folder = None if out is None else Path(out).expanduser()
-        testset, about = self.testset, self.subject.describe()
+        """What `results.json` holds. With `out`, the report's files are written there, and a stopped run goes on."""
+        if out is None:
+            return self.measure()[0].to_json()
+        with evaluation_folder(Path(out)) as folder:
+            results, pictures = self.measure(keep_in=folder.path)
+            with progress_bar("Writing the report", None, self.progress):
+                write_evaluation(folder, results, pictures)
+            self.forget_progress(folder.path)
+        return results.to_json()
+
+    def measure(self, keep_in: Path | None = None) -> tuple[Results, list[Pictures]]:
+        """Args: `keep_in` is a folder in which finished scenarios wait for a run that has to start again."""
+        metrics = [*BUILT_IN, *self.added_metrics]
+        measurer = Measurer(self.source, metrics, self.batch_size)
         # Nothing tells whether a plain policy is still the same one, so its runs start afresh.
-        identity = [testset.hash, about["policy"], about.get("device"), about.get("bf16"), __version__]
-        key = sha256(json.dumps(identity).encode()).hexdigest()[:16]
-        partial = folder / f".partial-{key}" if folder and self.subject.model else None
-        measured = []
+        kept = self._progress_folder(keep_in) if keep_in and self.agent.model else None
+        measurements = []
         with progress_bar("Evaluating", len(self.indices), self.progress) as advance:
             for index in self.indices:
-                with blame(f"Scenario {testset.suite.scenarios[index].name!r}"):
-                    measured.append(self._measure(index, partial))
+                path = kept and kept / f"{index}.npz"
+                if path and path.exists():
+                    measurements.append(Measurement.load(path))
+                else:
+                    with located(f"Scenario {self.testset.suite.scenarios[index].name!r}"):
+                        measurements.append(measurer.measure(index))
+                    if path:
+                        measurements[-1].save(path)
                 advance(1)
+        return self._results(metrics, measurements), [measurement.pictures for measurement in measurements]
 
-        records = [{name: values for name, values in one.items() if ":" not in name} for one in measured]
-        score = next(name for name in results.SCORES if name in results.per_episode(records[0]))
+    def forget_progress(self, folder: Path) -> None:
+        shutil.rmtree(self._progress_folder(folder), ignore_errors=True)
+
+    def _progress_folder(self, folder: Path) -> Path:
+        """Named for all that the measurements depend on."""
+        about = self.agent.info()
+        metrics = [_identity_of(metric) for metric in self.added_metrics]
+        identity = [self.testset.hash, self.source.identity(), about.policy, about.device, about.bf16, metrics]
+        return folder / f".partial-{sha256(json.dumps([identity, __version__]).encode()).hexdigest()[:16]}"
+
+    def _results(self, metrics: Sequence[Metric], measurements: Sequence[Measurement]) -> Results:
+        summarizer = Summarizer(self.source, metrics, nominal=measurements[0])
         scenarios = [
-            self._describe(index, one) | results.scenario_entry(own, records[0], score)
-            for index, one, own in zip(self.indices, measured, records, strict=True)
+            summarizer.scenario_result(index, measured, self.source.novelty(index))
+            for index, measured in zip(self.indices, measurements, strict=True)
         ]
-        source = {"data": Path(self.trial.dataset.path).name} if self.trial.dataset is not None else {}
-        result = {
-            "format": FORMAT,
-            "env": testset.suite.env,
-            "model": about,
-            "protocol": {
-                **testset.suite.protocol(),
-                **source,
-                "testset": testset.hash,
-                "version": __version__,
-            },
-            "score": score,
-            "summary": results.summary(scenarios, score),
-            "skipped": self.skipped,
-            "scenarios": scenarios,
-            "seeds": testset.seeds.tolist(),
-        }
-        if folder:
-            media = [
-                {name[6:]: values for name, values in one.items() if name.startswith("media:")} for one in measured
-            ]
-            with progress_bar("Writing the report", None, self.progress):
-                write_outputs(folder, result, media)
-            if partial:
-                shutil.rmtree(partial)
-        return result
-
-    def _measure(self, index: int, partial: Path | None) -> dict[str, np.ndarray]:
-        path = partial / f"{index}.npz" if partial else None
-        if path and path.exists():
-            with np.load(path) as stored:
-                return dict(stored)
-        measured = self.trial.measure(index)
-        if path:
-            write_arrays(path, measured)
-        return measured
-
-    def _describe(self, index: int, measured: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        scenario, space = (
-            self.testset.suite.scenarios[index],
-            self.trial.world.envs.variation_space if self.trial.world else None,
+        first_clips = np.unique(self.source.episode_of, return_index=True)[1]
+        return Results(
+            env=self.testset.suite.env,
+            model=self.agent.info(),
+            protocol=self._protocol(),
+            score=summarizer.score.name,
+            metrics=[metric.info() for metric in metrics],
+            summary=summary(scenarios, summarizer.score.info()),
+            skipped=self.skipped,
+            scenarios=scenarios,
+            seeds=self.testset.seeds[first_clips].tolist(),
         )
-        outside = {name[8:]: float(value) for name, value in measured.items() if name.startswith("outside:")}
-        return {
-            **scenario.plain(),
-            "group": novelty.group_of(scenario, space),
-            **({"nominal_severity": self._nominal_severity(scenario)} if scenario.curve else {}),
-            **novelty.verdict(scenario, outside, self.subject.record.get("seen"), self._familiar()),
-            "episodes": int(self.testset.scenes["keep"][index].sum()),
-        }
 
-    def _familiar(self) -> bool | None:
-        """Whether the nominal episodes come from where the training ones did; None if nothing tells."""
-        record = self.subject.record
-        if self.trial.world is not None:
-            return "seen" not in record or env_arguments(record["world"]) == (self.testset.suite.env_kwargs or {})
-        return self._same_file or None
+    def _protocol(self) -> Protocol:
+        testset = self.testset
+        suite = testset.suite
+        is_recording = testset.world is None
+        reader = self.source.state_reader
+        return Protocol(
+            env=suite.env,
+            episodes=suite.episodes,
+            seed=suite.seed,
+            goal_offset=testset.goal_offset,
+            budget=testset.budget,
+            goals=suite.goals,
+            warmup=suite.warmup or None,
+            env_kwargs=plain(suite.env_kwargs),
+            variation_values=plain(suite.variation_values),
+            shifts=[shift.to_dict() for shift in suite.shifts] or None,
+            pairs=suite.pairs,
+            data=self.source.data,
+            starts=len(testset.seeds) if is_recording else None,
+            state_column=reader.column if reader and is_recording else None,
+            testset=testset.hash,
+            version=__version__,
+        )
 
-    def _nominal_severity(self, scenario: Scenario) -> float | None:
-        """Where the nominal scenario lies on a curve, if its swept number is all that the scenario changes."""
-        pins, shifts = dict(dotted(scenario.variation_values or {})), scenario.shifts
-        if scenario.options().keys() - {"variation_values"} or len(pins) + len(shifts) != 1:
-            return None
-        if pins and self.trial.world:
-            space = self.trial.world.envs.variation_space
-            ((key, value),) = pins.items()
-            usual = self.testset.scenes.get(f"variation.{space.select(key)[0]}")
-            default = np.unique(space.leaves[space.select(key)[0]].init_value if usual is None else usual[0])
-            return float(default[0]) if len(default) == 1 and np.all(np.ravel(value) == scenario.severity) else None
-        swept = [
-            name
-            for name, value in shifts[0]["params"].items()
-            if value == scenario.severity and name in (scenario.curve or "")
-        ]
-        if not swept or shifts[0]["params"].keys() - {swept[0], "keys", "steps", "param", "index"}:
-            return None
-        return MODES[shifts[0]["target"]][shifts[0]["mode"]].neutral(swept[0])
+
+def _identity_of(metric: Metric) -> list[Any]:
+    """Its name, settings and, where Python has it, its source."""
+    try:
+        code = inspect.getsource(type(metric))
+    except (OSError, TypeError):
+        code = type(metric).compute.__code__.co_code.hex()
+    return [metric.name, plain(vars(metric)), code]

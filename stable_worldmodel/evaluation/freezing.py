@@ -6,12 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from stable_worldmodel._internal.outputs import claimed, output_path, replacing_together
 from stable_worldmodel.data import write_dataset
-from stable_worldmodel.envs import is_mjcf
-from stable_worldmodel.evaluation import bench
+from stable_worldmodel.data.hdf5.file import is_ours as is_dataset
+from stable_worldmodel.envs import registry
+from stable_worldmodel.envs.simulator import Simulator
+from stable_worldmodel.evaluation.arguments import Goals
+from stable_worldmodel.evaluation.staging import batches
 from stable_worldmodel.evaluation.standard import standard_suite
-from stable_worldmodel.evaluation.suite import Suite, blame
-from stable_worldmodel.evaluation.testsets import TestSet, load_suite, make_world
+from stable_worldmodel.evaluation.suite import located
+from stable_worldmodel.evaluation.testsets import TestSet, is_test_set, load_suite, open_world
+from stable_worldmodel.policy import ReplayPolicy
+from stable_worldmodel.shifts import ShiftSpec
+from stable_worldmodel.world import World
+
+_EPISODES_AT_ONCE = 32
 
 
 def freeze(
@@ -19,47 +28,86 @@ def freeze(
     out: Path,
     episodes: int | None,
     seed: int | None,
-    export: Any,
+    goals: Goals | None,
+    export: Path | None,
     image_shape: Any,
     overwrite: bool,
-) -> Path:
+) -> None:
     if out.suffix.casefold() != ".npz":
         raise ValueError(f"A test set's file name ends in .npz; got {out}.")
-    if is_mjcf(source) or (
-        isinstance(source, str) and not Path(source).expanduser().is_file() and not Path(source).suffix
-    ):
-        pixels = make_world(Suite(source, source="the test set"), image_shape).image_shape is not None
-        source = standard_suite(source, pixels)
+    targets = [output_path(path) for path in (out, export) if path is not None]
+
+    def is_ours(path: Path) -> bool:
+        return is_test_set(path) if path == targets[0] else is_dataset(path)
+
+    with claimed(targets, is_ours):
+        if export is not None and _holds_something(targets[1]) and not overwrite:
+            raise ValueError(f"{export} exists. Choose another name, or pass overwrite to replace it.")
+        testset = _test_set(source, episodes, seed, goals, image_shape)
+        if _holds_something(targets[0]) and not overwrite and TestSet.load(targets[0]).hash != testset.hash:
+            raise ValueError(f"{out} holds another test set. Choose another name, or pass overwrite to replace it.")
+        with replacing_together(targets) as drafts:
+            testset.write(drafts[0])
+            if export is not None:
+                write_dataset(drafts[1], _replays(testset, image_shape))
+
+
+def _holds_something(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _test_set(source: Any, episodes: int | None, seed: int | None, goals: Goals | None, image_shape: Any) -> TestSet:
+    if _names_an_env(source):
+        source = standard_suite(str(source), pixels=image_shape is not None)
     given = load_suite(source)
-    if isinstance(given, TestSet) and (episodes, seed) != (None, None):
-        raise ValueError("A frozen test set has its own episodes; `episodes` and `seed` do not apply.")
-    frozen = given if isinstance(given, TestSet) else TestSet.draw(given.resized(episodes, seed))
-    if out.exists() and not overwrite and TestSet.load(out).hash != frozen.hash:
-        raise ValueError(f"{out} holds another test set. Choose another name, or pass overwrite to replace it.")
-    frozen.save(out)
-    if export is not None:
-        write_dataset(export, _replays(frozen, image_shape), overwrite)
-    return out
+    if not isinstance(given, TestSet):
+        return TestSet.draw(given.resized(episodes, seed, goals))
+    if (episodes, seed, goals) != (None, None, None):
+        raise ValueError("A frozen test set has its own episodes; `episodes`, `seed` and `goals` do not apply.")
+    return given
+
+
+def _names_an_env(source: Any) -> bool:
+    if registry.is_scene_file(source):
+        return True
+    if not isinstance(source, str) or Path(source).expanduser().is_file():
+        return False
+    return Path(source).suffix.casefold() not in (".yaml", ".yml", ".json", ".npz")
 
 
 def _replays(testset: TestSet, image_shape: Any) -> Iterator[dict[str, Any]]:
-    """Every kept episode of every scenario. Adversarial ones are left out, since they need a model."""
-    suite, world, names = testset.suite, make_world(testset.suite, image_shape), None
-    for index, scenario in enumerate(suite.scenarios):
-        if any(shift["mode"] == "adversarial" for shift in scenario.shifts):
-            continue
-        aim = {"keys": ["pixels"]} if world.image_shape else {}
-        with blame(suite.source, f"scenario {scenario.name!r}"):
-            world.set_shifts(
-                [s | {"params": aim | s["params"]} if s["target"] == "observation" else s for s in scenario.shifts]
-            )
-        for rows in bench.batches(len(testset.seeds), 32):
-            replay = testset.run(world, index, bench.ReplayPolicy(testset.actions[rows]), suite.goal_offset, rows)
-            names = names or list(replay.columns)
-            goals = world.envs.goal_frames(world.image_shape) if world.image_shape else None
-            for i in np.flatnonzero(testset.scenes["keep"][index, rows]):
-                first, length = replay.offsets[i], replay.lengths[i]
-                episode: dict[str, Any] = {name: replay.columns[name][first : first + length] for name in names}
-                if goals is not None:
-                    episode["goal"] = np.repeat(goals[i, None], length, axis=0)
-                yield episode | {"scenario": scenario.name}
+    """Every kept episode of every scenario, but for the scenarios that attack a model."""
+    assert testset.world is not None
+    suite = testset.suite
+    names: list[str] = []
+    with open_world(testset.world, image_shape) as world:
+        for index, scenario in enumerate(suite.scenarios):
+            shifts = [*suite.shifts, *scenario.shifts]
+            if any(shift.shift_class.needs_actor for shift in shifts):
+                continue
+            with located(suite.source, f"scenario {scenario.name!r}"):
+                world.set_shifts([_on_pixels(shift) if world.image_shape else shift for shift in shifts])
+            starts = testset.starts(index, world.envs.variation_space)
+            kept = np.flatnonzero(testset.scenes["keep"][index])
+            for some in batches(len(kept), _EPISODES_AT_ONCE):
+                policy = ReplayPolicy(testset.actions[kept[some]])
+                replay = starts.take(kept[some]).play(world, policy, testset.goal_offset, stride=1).episodes
+                names = names or list(replay.columns)
+                goals = _goal_images(world)
+                for number, (first, length) in enumerate(zip(replay.offsets, replay.lengths, strict=True)):
+                    episode = {name: replay.columns[name][first : first + length] for name in names}
+                    episode |= {name: np.repeat(frames[[number]], length, axis=0) for name, frames in goals.items()}
+                    yield {**episode, "scenario": scenario.name}
+
+
+def _on_pixels(shift: ShiftSpec) -> ShiftSpec:
+    return shift.with_params(keys=["pixels"]) if shift.target == "observation" and not shift.keys else shift
+
+
+def _goal_images(world: World) -> dict[str, np.ndarray]:
+    """Of the episodes that were run last, by column."""
+    env = world.envs
+    if not isinstance(env, Simulator) or world.image_shape is None:
+        return {}
+    images = {name: env.goal_frames(world.image_shape, env.views[column]) for column, name in env.goal_images.items()}
+    return {name: frames for name, frames in images.items() if frames is not None}

@@ -2,45 +2,161 @@
 
 import json
 import re
+import shutil
 import zlib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-
 from stable_worldmodel._internal.files import write_text
-from stable_worldmodel.evaluation import tables
-from stable_worldmodel.evaluation.comparison import Result
-from stable_worldmodel.evaluation.report import report_page
+from stable_worldmodel._internal.outputs import OutputFolder
+from stable_worldmodel.evaluation.comparison import Method, scenario_names
+from stable_worldmodel.evaluation.pictures import Pictures
+from stable_worldmodel.evaluation.report import figures, formats, page, tables
+from stable_worldmodel.evaluation.report.verdict import who_wins
+from stable_worldmodel.evaluation.results import Results
+
+EVALUATION_FILES = ("report.html", "episodes.csv", "table.md", "table.tex", "results.json")
+SEARCH_FILES = ("search.yaml", "search.json")
+COMPARISON_FILES = ("summary.csv", "comparison.json", "table.md", "table.tex", "report.html")
+
+# Folders of 0.2.0 have no manifest. Their files are known by how they begin, and by the company that they keep.
+_BEGINNINGS = {
+    "report.html": r"<!doctype html>.*<title>Out-of-distribution report: ",
+    "episodes.csv": r"scenario,episode,seed,",
+    "table.md": r"\| Scenario \| ",
+    "table.tex": r"\\begin\{tabular\}\{lr+\}\n\\toprule\nScenario & ",
+    "search.yaml": r"(env|episodes): ",
+    "search.json": r'\{\s+"tried": ',
+}
 
 
-def write_tables(folder: Path, rows: tables.Rows) -> None:
-    write_text(folder / "table.md", tables.markdown(rows))
-    write_text(folder / "table.tex", tables.latex(rows))
+def evaluation_folder(out: Path, with_search: bool = False) -> OutputFolder:
+    def recognise(path: Path) -> bool:
+        beside_results = _stored_results(path.parent) is not None
+        return beside_results and (path.name == "results.json" or _begins_as_ours(path))
+
+    return OutputFolder(out, [*(SEARCH_FILES if with_search else ()), *EVALUATION_FILES], recognise)
 
 
-def _set_aside(folder: Path, result: Result) -> None:
-    """Move the files of another model's or test set's evaluation into `earlier/`, rather than replace them."""
-    if not (folder / "results.json").exists():
-        return
-    stored = (folder / "results.json").read_bytes()
-    with suppress(ValueError, KeyError, TypeError):
-        old = json.loads(stored)
-        if (old["protocol"], old["model"]["policy"]) == (result["protocol"], result["model"]["policy"]):
-            return
-    target = folder / "earlier" / f"{zlib.crc32(stored):08x}"
-    target.mkdir(parents=True, exist_ok=True)
-    for name in ("report.html", "episodes.csv", "table.md", "table.tex", "results.json"):
-        if (folder / name).exists():
-            (folder / name).replace(target / name)
+def comparison_folder(out: Path) -> OutputFolder:
+    def recognise(path: Path) -> bool:
+        return _begins_as_ours(path.with_name("report.html")) and _begins_as_ours(path)
+
+    if _stored_results(out.expanduser()):
+        raise ValueError(f"{out} holds an evaluation, whose report would be replaced; choose another folder.")
+    return OutputFolder(out, COMPARISON_FILES, recognise)
 
 
-def write_outputs(folder: Path, result: Result, media: Sequence[Mapping[str, np.ndarray]]) -> None:
-    _set_aside(folder, result)
-    text = json.dumps(result, indent=1, allow_nan=False)
+def _begins_as_ours(path: Path) -> bool:
+    if path.name not in _BEGINNINGS or not path.is_file():
+        return False
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return re.match(_BEGINNINGS[path.name], file.read(1000), re.DOTALL) is not None
+
+
+def _stored_results(folder: Path) -> Results | None:
+    try:
+        return Results.load(folder / "results.json")
+    except (OSError, ValueError):
+        return None
+
+
+def write_evaluation(
+    folder: OutputFolder,
+    results: Results,
+    pictures: Sequence[Pictures],
+    command: str | None = None,
+    more: Mapping[str, str] | None = None,
+) -> None:
+    """All the files, with the texts in `more`, take their places together."""
+    table = tables.scenario_table(results)
+    downloads = {
+        "episodes.csv": formats.episodes_csv(results),
+        "table.md": formats.markdown(table),
+        "table.tex": formats.latex(table),
+    }
+    report = page.evaluation_page(results, pictures, downloads, command)
+    texts = {**downloads, **(more or {}), "report.html": report, "results.json": _results_text(results)}
+    with folder.replacing() as draft:
+        for name, text in texts.items():
+            write_text(draft / name, text)
+        _keep_earlier(folder, results, draft)
+
+
+def _results_text(results: Results) -> str:
+    text = json.dumps(results.to_json(), indent=1, allow_nan=False)
     # Lists of numbers go on one line. A line break cannot be part of a JSON string, so no name is touched.
-    write_text(folder / "results.json", re.sub(r"\n +(?=[-\d]|null\b)", " ", text) + "\n")
-    write_text(folder / "episodes.csv", tables.episodes_csv(result))
-    write_tables(folder, tables.scenario_rows(result))
-    write_text(folder / "report.html", report_page({result["model"]["name"]: [result]}, media))
+    return re.sub(r"\n +(?=[-\d]|null\b)", " ", text) + "\n"
+
+
+def _keep_earlier(folder: OutputFolder, results: Results, draft: Path) -> None:
+    """Copy the files of another agent's or test set's evaluation into `earlier/`, before they are replaced."""
+    old = _stored_results(folder.path)
+    if old is None or _is_repeated(old, results):
+        return
+    name = f"earlier/{zlib.crc32((folder.path / 'results.json').read_bytes()):08x}"
+    if (folder.path / name / "results.json").exists():
+        return
+    (draft / name).mkdir(parents=True)
+    for file in folder.names:
+        if (folder.path / file).exists():
+            shutil.copyfile(folder.path / file, draft / name / file)
+
+
+def _is_repeated(old: Results, new: Results) -> bool:
+    """Whether the new results hold all that the old ones did."""
+    same_job = old.protocol == new.protocol and old.model.policy == new.model.policy
+    return same_job and old.nominal.records.keys() <= new.nominal.records.keys()
+
+
+def write_comparison(folder: OutputFolder, methods: Sequence[Method], command: str | None = None) -> None:
+    first = methods[0].first
+    table = tables.comparison_table(methods, first.metric(first.score))
+    rows = _pooled_rows(methods)
+    summary = {
+        "score": first.score,
+        "testset": first.protocol.testset,
+        "verdict": [asdict(statement) for statement in who_wins(methods)],
+        "rows": rows,
+    }
+    downloads = {
+        "summary.csv": formats.csv_text([list(rows[0]), *(list(row.values()) for row in rows)]),
+        "table.md": formats.markdown(table),
+        "table.tex": formats.latex(table),
+    }
+    texts = {
+        **downloads,
+        "comparison.json": json.dumps(summary, indent=1, allow_nan=False) + "\n",
+        "report.html": page.comparison_page(methods, downloads, command),
+    }
+    with folder.replacing() as draft:
+        for name, text in texts.items():
+            write_text(draft / name, text)
+        write_figures(draft / "figures", methods)
+
+
+def write_figures(folder: Path, methods: Sequence[Method]) -> None:
+    """Each chart as PDF and SVG, named for its x axis."""
+    folder.mkdir()
+    charts = [chart for chart in (*figures.severity_charts(methods), figures.horizon_chart(methods)) if chart]
+    for number, chart in enumerate(charts, 1):
+        stem = re.sub(r"[^A-Za-z0-9.]+", "-", chart.x_label).strip("-.")[:60].lower()
+        if not stem or (folder / f"{stem}.svg").exists():
+            stem = f"{stem}_{number}"
+        for kind in ("pdf", "svg"):
+            (folder / f"{stem}.{kind}").write_bytes(figures.draw(chart, kind))
+
+
+def _pooled_rows(methods: Sequence[Method]) -> list[dict[str, object]]:
+    """A row for each method, scenario and metric."""
+    rows = []
+    for method in methods:
+        for name in scenario_names([method]):
+            scenario = method.first.scenario(name)
+            for metric in method.first.measured():
+                estimate = method.estimate(name, metric)
+                if scenario and estimate:
+                    where = {"label": method.label, "scenario": name, "metric": metric.name}
+                    rows.append({**where, **asdict(estimate), "episodes": scenario.episodes, "seeds": len(method.runs)})
+    return rows

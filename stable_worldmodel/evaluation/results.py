@@ -1,99 +1,219 @@
-"""From per-episode records to the content of `results.json`."""
+"""The results of an evaluation: frozen records over the JSON of `results.json`."""
 
-from collections.abc import Mapping, Sequence
+import json
+from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stable_worldmodel.evaluation import statistics as stats
+from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.outputs import recover
+from stable_worldmodel._internal.records import from_json
+from stable_worldmodel.evaluation.metrics import BUILT_IN, MetricInfo
+from stable_worldmodel.evaluation.statistics import Estimate
 
-Records = Mapping[str, np.ndarray]
-SCORES = ("success", "return", "prediction_error")
-"""A result's headline score is the first of these that it has."""
+FORMAT = 1
+FEW_EPISODES = 10
+"""Fewer than this are too few to conclude from."""
 
-_BINARY = ("success", "final_success")
-
-
-def direction(score: str) -> int:
-    """1 where more is better, -1 where less is."""
-    return -1 if score == "prediction_error" else 1
-
-
-def _estimate(name: str, values: np.ndarray) -> stats.Estimate:
-    estimate = (stats.proportion if name in _BINARY else stats.mean)(values)
-    return estimate if name == "return" else stats.not_negative(estimate)
+Json = Any
+"""Settings that results only carry along, as the user or another layer wrote them."""
 
 
-def retention(score: str, own: Records, nominal: Records) -> stats.Estimate:
-    """The share of the nominal score that is kept. Returns count from the random floor; for errors it is inverted."""
-    if score == "return":
-        return stats.ratio(own["return"] - own["random.return"], nominal["return"] - nominal["random.return"])
-    if score == "prediction_error":
-        return stats.ratio(nominal[score], own[score])
-    return stats.ratio(own[score], nominal[score], binary=True)
+@dataclass(frozen=True, kw_only=True)
+class ScenarioResult:
+    """Attributes:
+    description: the scenario in words. The fields from `variation_values` to `severity` are the Scenario's.
+    nominal_severity: where the nominal scenario lies on its curve, if it has a place there.
+    ood: whether it lies outside what training saw; None where that is unknown.
+    distance: the largest of `outside`, which has each unseen factor in widths of its training range.
+    unknown: what nothing says of whether training saw it.
+    episodes: how many were scored. Pairs that the scenario makes trivial or impossible are left out.
+    diverged: in how many of those the simulation or the model's prediction blew up.
+    tests_prediction: False if a prediction is given the same input and the same truth as in nominal.
+    floors, ceiling: the metrics of policies and predictors that need no model, and of the true simulator.
+    difference: from nominal, paired by episode.
+    by_horizon: the prediction score and its floor after each model step.
+    records: per metric, a value for each episode of the test set; None where it is left out.
+    """
+
+    name: str
+    description: str | None = None
+    variation_values: Json = None
+    shifts: Json = None
+    variation: Json = None
+    variation_ranges: Json = None
+    variation_held_out: Json = None
+    group: str
+    curve: str | None = None
+    severity: float | None = None
+    nominal_severity: float | None = None
+    ood: bool | None
+    distance: float
+    outside: dict[str, float]
+    unseen_shifts: list[str]
+    unknown: list[str] = field(default_factory=list)
+    episodes: int
+    diverged: int = 0
+    tests_prediction: bool = True
+    metrics: dict[str, Estimate]
+    floors: dict[str, dict[str, Estimate | None]]
+    ceiling: dict[str, Estimate | None] | None = None
+    difference: dict[str, Estimate | None] | None = None
+    by_horizon: dict[str, list[Estimate | None]] | None = None
+    records: dict[str, list[float | None]]
+
+    def values(self, record: str) -> np.ndarray:
+        """A record with NaN for the episodes that are left out."""
+        return np.array(self.records[record], float)
 
 
-def per_episode(measured: Records) -> dict[str, np.ndarray]:
-    """One number per episode for each measure."""
-    records = {name: values for name, values in measured.items() if values.ndim == 1}
-    if "errors" in measured:
-        records["prediction_error"] = stats.row_means(measured["errors"])
-        records["nothing_moves.prediction_error"] = stats.row_means(measured["unmoved"])
-    return records
+@dataclass(frozen=True)
+class Curve:
+    """Attributes: `points` are (severity, scenario name), in order; `area` is the mean height."""
+
+    points: list[tuple[float, str]]
+    area: Estimate | None
 
 
-def scenario_entry(measured: Records, nominal: Records, score: str) -> dict[str, Any]:
-    own, base = per_episode(measured), per_episode(nominal)
-    names = [name for name in (*_BINARY, "steps_to_goal", "return", "prediction_error") if name in own]
-    metrics = {name: _estimate(name, own[name]) for name in names}
-    metrics |= {f"{name}_cvar": stats.cvar(own[name], name != "return") for name in SCORES[1:] if name in own}
-    metrics["prediction_error_cvar"] = stats.not_negative(metrics.get("prediction_error_cvar"))
-    floors: dict[str, dict[str, Any]] = {}
-    for floor, _, name in (key.partition(".") for key in own if "." in key):
-        floors.setdefault(floor, {})[name] = _estimate(name, own[f"{floor}.{name}"])
-    entry: dict[str, Any] = {"metrics": metrics, "floors": floors}
-    if measured is not nominal:
-        metrics["retention"] = retention(score, own, base)
-        if "surprise" in own:
-            metrics["surprise_auroc"] = stats.auroc(own["surprise"], base["surprise"])
-        if "latent_shift" in own:
-            metrics["latent_shift"] = stats.ratio(own["latent_shift"], base["latent_travel"])
-        entry["difference"] = {
-            name: stats.difference(own[name], base[name], name in _BINARY) for name in SCORES if name in own
-        }
-    entry["metrics"] = {name: estimate for name, estimate in metrics.items() if estimate}
-    if "errors" in measured:
-        entry["by_horizon"] = {
-            label: [_estimate(name, column) for column in measured[name].T]
-            for label, name in (("prediction_error", "errors"), ("nothing_moves", "unmoved"))
-        }
-    entry["records"] = {
-        name: [value if np.isfinite(value) else None for value in values.tolist()] for name, values in own.items()
-    }
-    return entry
+@dataclass(frozen=True)
+class Summary:
+    worst_case: Estimate | None
+    worst_scenario: str | None
+    curves: dict[str, Curve]
 
 
-def column(scenario: Mapping[str, Any], name: str) -> np.ndarray:
-    return np.array(scenario["records"][name], float)
+@dataclass(frozen=True)
+class AgentInfo:
+    """The agent that was evaluated. For a plain policy only `name` and `policy` are known."""
+
+    name: str
+    policy: Json
+    model: str | None = None
+    training: Json = None
+    cost: Json = None
+    health: Json = None
+    reads: list[str] | None = None
+    frameskip: int | None = None
+    looks: str | None = None
+    device: str | None = None
+    bf16: bool | None = None
 
 
-def summary(scenarios: Sequence[Mapping[str, Any]], score: str) -> dict[str, Any]:
-    """The worst case, and each curve's mean height. The nominal episode lies on a curve where it has a place."""
-    binary, others = score in _BINARY, [one for one in scenarios[1:] if score in one["metrics"]]
-    curves: dict[str, list[tuple[float, Mapping[str, Any]]]] = {}
-    for one in (one for one in others if one.get("curve")):
-        start = [] if one.get("nominal_severity") is None else [(one["nominal_severity"], scenarios[0])]
-        curves.setdefault(one["curve"], start).append((one["severity"], one))
-    sign = direction(score)
-    weakest = min(others, key=lambda one: sign * one["metrics"][score]["mean"], default=None)
-    return {
-        "worst_case": stats.worst([column(one, score) for one in others], binary, sign < 0),
-        "worst_scenario": weakest and weakest["name"],
-        "curves": {
-            name: {
-                "points": [[x, one["name"]] for x, one in sorted(points, key=lambda point: point[0])],
-                "area": stats.area([x for x, _ in points], [column(one, score) for _, one in points], binary),
-            }
-            for name, points in curves.items()
-        },
-    }
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """The suite's settings as they were used.
+
+    Attributes:
+        starts: for recorded episodes, how many clips were drawn from all of them together.
+        testset: the hash of the test set. Results can be compared if it is the same.
+    """
+
+    env: str | None
+    episodes: int
+    seed: int
+    goal_offset: int
+    budget: int
+    goals: str = "replayed"  # the only kind in files that name none
+    warmup: int | None = None
+    env_kwargs: Json
+    variation_values: Json
+    shifts: Json = None
+    pairs: str | None
+    data: str | None = None
+    starts: int | None = None
+    state_column: str | None = None
+    testset: str
+    version: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    """Attributes:
+    score: the name of the headline metric.
+    metrics: what each metric is. Files that do not say hold built-in ones only.
+    skipped: the scenarios of a lenient suite that were left out, with the reason.
+    scenarios: the nominal one first.
+    """
+
+    format: int = FORMAT
+    env: str | None
+    model: AgentInfo
+    protocol: Protocol
+    score: str
+    metrics: list[MetricInfo] = field(default_factory=lambda: [metric.info() for metric in BUILT_IN])
+    summary: Summary
+    skipped: dict[str, str]
+    scenarios: list[ScenarioResult]
+    seeds: list[int]
+
+    @property
+    def nominal(self) -> ScenarioResult:
+        return self.scenarios[0]
+
+    def scenario(self, name: str) -> ScenarioResult | None:
+        return next((scenario for scenario in self.scenarios if scenario.name == name), None)
+
+    def metric(self, name: str) -> MetricInfo:
+        return next(metric for metric in self.metrics if metric.name == name)
+
+    def measured(self) -> list[MetricInfo]:
+        """The metrics that have a figure in some scenario."""
+        return [metric for metric in self.metrics if any(metric.name in one.metrics for one in self.scenarios)]
+
+    def has_too_few(self, scenario: ScenarioResult) -> bool:
+        """Whether a scenario has lost so many episodes that it says little, or tests another task than nominal."""
+        planned = self.nominal.episodes
+        return scenario.episodes < planned / 2 or scenario.episodes < min(FEW_EPISODES, 0.8 * planned)
+
+    def to_json(self) -> dict[str, Any]:
+        """What `results.json` holds, and `OODEvaluator.run` returns."""
+        content = _plain(self)
+        for scenario in content["scenarios"]:
+            if "curve" in scenario:
+                scenario.setdefault("nominal_severity", None)
+        return content
+
+    @classmethod
+    def from_json(cls, content: Any) -> "Results":
+        if isinstance(content, dict) and isinstance(content.get("format"), int):
+            checks.readable(content["format"], FORMAT)
+        results = from_json(cls, content)
+        results._require_whole()
+        return results
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Results":
+        """From the folder of an evaluation, or its results.json."""
+        path = Path(path).expanduser()
+        recover(path)
+        path = path / "results.json" if path.is_dir() else path
+        try:
+            return cls.from_json(json.loads(path.read_bytes()))
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{path} is not an evaluation's results.json: {error}.") from error
+
+    def _require_whole(self) -> None:
+        if not self.scenarios or self.score not in [metric.name for metric in self.metrics]:
+            raise ValueError("it holds no scores")
+        for scenario in self.scenarios:
+            lengths = {len(values) for values in scenario.records.values()}
+            if self.score not in scenario.records or lengths != {len(self.seeds)}:
+                raise ValueError(f"the records of {scenario.name!r} are incomplete")
+        for name, curve in self.summary.curves.items():
+            if not all(self.scenario(point) for _, point in curve.points):
+                raise ValueError(f"the curve {name!r} names a scenario that is missing")
+
+
+def _plain(value: Any) -> Any:
+    """Records as plain data, without the optional fields that are unset."""
+    if is_dataclass(value):
+        entries = {each.name: getattr(value, each.name) for each in fields(value)}
+        unset = {each.name for each in fields(value) if each.default is None and entries[each.name] is None}
+        return {name: _plain(entry) for name, entry in entries.items() if name not in unset}
+    if isinstance(value, dict):
+        return {key: _plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [entry if isinstance(entry, float) else _plain(entry) for entry in value]
+    return value

@@ -1,128 +1,197 @@
 """Find the break: the settings that hurt most, and the severity at which half the score is lost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
-from stable_worldmodel._internal import checks
-from stable_worldmodel._internal.files import write_json, write_text
+from stable_worldmodel import spaces
 from stable_worldmodel._internal.progress import progress_bar
+from stable_worldmodel._internal.settings import annotations_of
 from stable_worldmodel.evaluation import standard
+from stable_worldmodel.evaluation.entries import Entry
 from stable_worldmodel.evaluation.evaluator import OODEvaluator
-from stable_worldmodel.evaluation.suite import Scenario, with_value
-from stable_worldmodel.spaces import Dict
+from stable_worldmodel.evaluation.results import Results
+from stable_worldmodel.evaluation.statistics import Estimate
+from stable_worldmodel.evaluation.suite import Scenario, Suite, setting_name
+from stable_worldmodel.shifts import Shift, standard_modes
 
-_EPISODES, _HALVINGS, _WORST = 32, 4, 5
+_EPISODES = 32
+_HALVINGS = 4
+_WORST = 5
+_HALF = 0.5
+_RANGE_WIDTHS = 2
 
 
 @dataclass
 class Ray:
-    """A way out from nominal. `value` maps 0..1 to a setting of `key`; the score still held at `holds`."""
+    """A way out from nominal, along which places run from 0 to 1.
+
+    Attributes:
+        value: the setting of `key` at a place.
+        build: the scenario with a setting.
+        holds, breaks: the furthest place known to keep half the score, and the nearest known not to.
+    """
 
     key: str
     value: Callable[[float], Any]
+    build: Callable[[Any], Scenario]
     holds: float = 0.0
     breaks: float = 1.0
     kept_at_end: float = 1.0
 
-    def scenario(self, at: float) -> Scenario:
-        name = f"{self.key}={self.value(at)}".replace(", ", ",")
-        return with_value(Scenario(name), self.key, self.value(at))
+    def scenario(self, place: float) -> Scenario:
+        return self.build(self.value(place))
 
 
-def _rays(space: Dict, pixels: bool, scale: float, rng: np.random.Generator) -> list[Ray]:
-    def between(start: Any, end: Any, tidy: Callable[[Any], Any]) -> Callable[[float], Any]:
-        return lambda at: tidy(start + at * (end - start))
+Point = tuple[Ray, float]
 
-    rays = []
-    for key, leaf in standard.scalar_factors(space):
-        default = float(np.ravel(leaf.init_value)[0])
-        for end in standard.ends(leaf, 2) if pixels or leaf.kind != "appearance" else ():
-            if end != default:
-                rays.append(Ray(key, between(default, end, partial(standard.filled, leaf))))
-    for key in standard.color_factors(space) if pixels else ():
-        default = space.leaves[key].init_value.astype(float)
-        for corner in rng.choice(8, 2, replace=False):
-            end = 255 * (corner >> np.arange(3) & 1)
-            if (end != default).any():
-                rays.append(Ray(key, between(default, end, lambda color: color.round().astype(int).tolist())))
-    for mode, (parameter, level, share) in standard.NOISES.items():
-        end = min(16 * level, 255) if pixels else 16 * share * scale
-        rays.append(Ray(f"{mode}.{parameter}", between(0.0, end, standard.rounded)))
-    if pixels:
-        rays += [
-            Ray("blur.sigma", between(0.0, 4.0, standard.rounded)),
-            Ray("occlusion.size", between(0.0, 0.8, standard.rounded)),
+
+@dataclass(frozen=True)
+class Setting:
+    """Attributes: `retention` is on the suite's own episodes, or None where it could not be measured."""
+
+    value: Any
+    retention: Estimate | None
+
+
+@dataclass(frozen=True)
+class Harm:
+    key: str
+    searched_retention: float
+    value: Any
+    retention: Estimate | None
+
+
+@dataclass(frozen=True)
+class Break:
+    key: str
+    holds: Setting
+    breaks: Setting
+    confirmed: bool
+
+    def __str__(self) -> str:
+        return (
+            f"{self.key}: half the score is lost between {self.holds.value} and {self.breaks.value} "
+            f"({'confirmed' if self.confirmed else 'not confirmed'} on the suite's episodes)"
+        )
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What `search.json` holds."""
+
+    tried: int
+    worst: list[Harm]
+    breaks: list[Break]
+
+
+class Search:
+    """Tries up to `budget` settings on episodes of their own. Then `suite` holds those that are worth confirming."""
+
+    def __init__(self, evaluator: OODEvaluator, budget: int) -> None:
+        self._evaluator = evaluator
+        source = evaluator.source
+        rays = list(_rays(source.space, source.entries(), np.random.default_rng(source.testset.suite.seed)))
+        order = np.random.default_rng(source.testset.suite.seed).permutation(len(rays))
+        self._rays = [rays[index] for index in order[: max(budget * 2 // 3, 1)]]
+
+        with progress_bar("Searching", budget, evaluator.progress) as advance:
+            for ray, kept in zip(self._rays, self._try([(ray, 1.0) for ray in self._rays]), strict=True):
+                ray.kept_at_end = kept
+            advance(len(self._rays))
+            self._rays.sort(key=lambda ray: ray.kept_at_end)
+            affordable = (budget - len(self._rays)) // _HALVINGS
+            self._broken = [ray for ray in self._rays if ray.kept_at_end < _HALF][:affordable]
+            for _ in range(_HALVINGS if self._broken else 0):
+                self._halve()
+                advance(len(self._broken))
+            self._tried = len(self._rays) + _HALVINGS * len(self._broken)
+            advance(budget - self._tried)
+
+        edges = [(ray, place) for ray in self._broken for place in (ray.holds, ray.breaks) if place > 0]
+        self.suite = self._suite_of([(ray, 1.0) for ray in self._rays[:_WORST]] + edges)
+
+    def _suite_of(self, points: Sequence[Point]) -> Suite:
+        scenarios = {scenario.name: scenario for scenario in (ray.scenario(place) for ray, place in points)}
+        return replace(self._evaluator.testset.suite, scenarios=list(scenarios.values()), lenient=True)
+
+    def _try(self, points: Sequence[Point]) -> list[float]:
+        """The share of the score that each keeps. One that cannot be tested does no harm."""
+        suite = self._suite_of(points)
+        evaluator = self._evaluator.with_suite(suite.resized(_EPISODES, suite.seed + 1), fresh_episodes=True)
+        evaluator.progress = False
+        results, _ = evaluator.measure()
+        retentions = [_retention(results, ray, place) for ray, place in points]
+        return [retention.mean if retention else 1.0 for retention in retentions]
+
+    def _halve(self) -> None:
+        middles = [(ray, (ray.holds + ray.breaks) / 2) for ray in self._broken]
+        for (ray, middle), kept in zip(middles, self._try(middles), strict=True):
+            if kept < _HALF:
+                ray.breaks = middle
+            else:
+                ray.holds = middle
+
+    def findings(self, confirming: Results) -> Findings:
+        """Args: `confirming` are the results of `suite`."""
+        worst = [
+            Harm(ray.key, ray.kept_at_end, ray.value(1.0), _retention(confirming, ray, 1.0))
+            for ray in self._rays[:_WORST]
         ]
-    return [rays[i] for i in rng.permutation(len(rays))]
+        breaks = []
+        for ray in self._broken:
+            holds = Setting(ray.value(ray.holds), _retention(confirming, ray, ray.holds))
+            fails = Setting(ray.value(ray.breaks), _retention(confirming, ray, ray.breaks))
+            confirmed = holds.retention and fails.retention and fails.retention.mean < _HALF <= holds.retention.mean
+            breaks.append(Break(ray.key, holds, fails, bool(confirmed)))
+        return Findings(self._tried, worst, breaks)
 
 
-def search(make: Callable[..., OODEvaluator], start: OODEvaluator, budget: int, out: Path) -> dict[str, Any]:
-    """Try up to `budget` settings on episodes of their own, then evaluate the findings on the suite's.
+def _retention(results: Results, ray: Ray, place: float) -> Estimate | None:
+    if ray.value(place) == ray.value(0.0):
+        return Estimate(1.0, 1.0, 1.0)
+    scenario = results.scenario(ray.scenario(place).name)
+    return scenario.metrics.get("retention") if scenario else None
 
-    Writes `search.yaml`, the findings as a suite, and `search.json`, with what was confirmed.
-    """
-    left, suite, world = (
-        checks.whole("search_budget", budget, 2, 10_000),
-        start.testset.suite,
-        start.trial.world,
-    )
-    space = world.envs.variation_space if world else Dict()
-    rays = _rays(space, start.subject.reads_pixels, start.subject.scale, np.random.default_rng(suite.seed))
-    rays = rays[: max(left * 2 // 3, 1)]
 
-    fresh = partial(make, data=None) if world else make  # a dataset's episodes are for confirming
+def _between(start: Any, end: Any, tidy: Callable[[Any], Any]) -> Callable[[float], Any]:
+    return lambda place: tidy(start + place * (end - start))
 
-    def kept(points: list[tuple[Ray, float]], result: dict[str, Any]) -> list[dict[str, float] | None]:
-        found = {one["name"]: one["metrics"].get("retention") for one in result["scenarios"]}
-        return [found.get(ray.scenario(at).name) for ray, at in points]
 
-    def unique(points: list[tuple[Ray, float]]) -> list[Scenario]:
-        return list({ray.scenario(at).name: ray.scenario(at) for ray, at in points}.values())
+def _pinned(key: str, value: Any) -> Scenario:
+    return Scenario(setting_name(key, value), {key: value})
 
-    def attempt(points: list[tuple[Ray, float]]) -> list[float]:
-        trial = replace(suite, scenarios=unique(points), seed=suite.seed + 1, episodes=_EPISODES, lenient=True)
-        result = fresh(suite=trial, progress=False).run()
-        advance(len(points))
-        return [one["mean"] if one else 1.0 for one in kept(points, result)]
 
-    with progress_bar("Searching", left, start.progress) as advance:
-        for ray, share in zip(rays, attempt([(ray, 1.0) for ray in rays]), strict=True):
-            ray.kept_at_end = share
-        rays.sort(key=lambda ray: ray.kept_at_end)
-        broken = [ray for ray in rays if ray.kept_at_end < 0.5][: (left - len(rays)) // _HALVINGS]
-        for _ in range(_HALVINGS if broken else 0):
-            middles = [(ray, (ray.holds + ray.breaks) / 2) for ray in broken]
-            for (ray, at), share in zip(middles, attempt(middles), strict=True):
-                ray.holds, ray.breaks = (ray.holds, at) if share < 0.5 else (at, ray.breaks)
-        advance(left - len(rays) - _HALVINGS * len(broken))  # the part of the budget that was not needed
+def _shifted(sensors: standard.Sensors, mode: type[Shift], level: float) -> Scenario:
+    return replace(sensors.scenario(mode, level), curve=None, severity=None, nominal_severity=None)
 
-    worst = [(ray, 1.0) for ray in rays[:_WORST]]
-    edges = [(ray, at) for ray in broken for at in (ray.holds, ray.breaks) if at]
-    findings = replace(suite, scenarios=unique(worst + edges), lenient=True)
-    result = make(suite=findings).run(out)
-    tested = replace(findings, scenarios=[one for one in findings.scenarios if one.name not in result["skipped"]])
-    write_text(
-        out / "search.yaml",
-        yaml.safe_dump(tested.plain(), sort_keys=False, default_flow_style=None, allow_unicode=True),
-    )
 
-    def confirmed(ray: Ray, at: float) -> dict[str, Any]:
-        """A setting that was not run is the nominal one."""
-        return {"value": ray.value(at), "retention": kept([(ray, at)], result)[0] or {"mean": 1.0}}
+def _rays(space: spaces.Dict, entries: Sequence[Entry], rng: np.random.Generator) -> Iterator[Ray]:
+    sees = any(entry.is_image for entry in entries)
+    for key, leaf in standard.scalar_factors(space).items():
+        default = standard.default_of(leaf)
+        for end in standard.widened_range(leaf, _RANGE_WIDTHS):
+            if end != default and (sees or leaf.kind != "appearance"):
+                yield Ray(key, _between(default, end, partial(standard.setting_of, leaf)), partial(_pinned, key))
 
-    breaks = [
-        {"key": ray.key, "holds": confirmed(ray, ray.holds), "breaks": confirmed(ray, ray.breaks)} for ray in broken
-    ]
-    for one in breaks:
-        holds, fails = (one[side]["retention"]["mean"] for side in ("holds", "breaks"))  # type: ignore[index]
-        one["confirmed"] = fails < 0.5 <= holds
-    hurts = [{"key": ray.key, "searched_retention": ray.kept_at_end, **confirmed(ray, at)} for ray, at in worst]
-    summary = {"tried": len(rays) + _HALVINGS * len(broken), "worst": hurts, "breaks": breaks}
-    write_json(out / "search.json", summary)
-    return result | {"search": summary}
+    corners = 255 * np.array(list(np.ndindex(2, 2, 2)))
+    for key in standard.color_factors(space) if sees else ():
+        color = space.leaves[key].init_value.astype(float)
+        for corner in rng.choice(corners, size=2, replace=False):
+            if (corner != color).any():
+                value = _between(color, corner, lambda mixed: mixed.round().astype(int).tolist())
+                yield Ray(key, value, partial(_pinned, key))
+
+    for sensors in standard.Sensors.of(entries):
+        for mode in standard_modes():
+            assert mode.standard is not None
+            parameter = mode.standard.parameter
+            neutral = mode.neutral(parameter)
+            extreme = mode.standard.extreme(sensors.are_images)
+            if neutral is not None and extreme is not None:
+                tidy = round if annotations_of(mode)[parameter] is int else standard.rounded
+                key = f"{mode.mode}.{parameter}{sensors.unit(mode)}"
+                yield Ray(key, _between(neutral, extreme, tidy), partial(_shifted, sensors, mode))

@@ -8,22 +8,29 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.files import read_yaml
 from stable_worldmodel._internal.records import plain
-from stable_worldmodel.envs import resolve
-from stable_worldmodel.shifts import MODES, as_specs
+from stable_worldmodel._internal.settings import Seed, between, call, check_fields
+from stable_worldmodel.evaluation.arguments import EpisodeCount, Goals, Steps
+from stable_worldmodel.shifts import ShiftSpec, as_specs, shift_modes
 from stable_worldmodel.spaces import Dict
 from stable_worldmodel.variation import OPTIONS, Variation, dotted, with_pins
 
-MAX_SCENARIOS, MAX_EPISODES, MAX_STEPS = 1000, 100_000, 10_000
 NOMINAL = "nominal"
+MAX_SCENARIOS = 1000
+MAX_NAME_LENGTH = 200
+MAX_SCENES = 2_000_000
+"""Episodes times scenarios."""
+MAX_STORED_STEPS = 10_000_000
+"""Episodes times the actions that a test set stores for each."""
+FROM_PYTHON = "the suite"
 
 
 @contextmanager
-def blame(*place: object) -> Iterator[None]:
+def located(*place: object) -> Iterator[None]:
     """Say where a ValueError arose."""
     try:
         yield
@@ -36,192 +43,213 @@ class Scenario:
     """Reset options and shifts.
 
     Attributes:
-        group: the report's heading for it; by default it follows from what is changed.
+        shifts: ShiftSpecs, or mappings with their keys.
+        group: what kind of change it is; by default that follows from what it changes.
         curve: scenarios with the same curve are plotted against their `severity`.
+        nominal_severity: where the nominal scenario lies on that curve; by default it is worked out.
     """
 
     name: str
     variation_values: dict[str, Any] | None = None
-    shifts: list[dict[str, Any]] = field(default_factory=list)
+    shifts: list[ShiftSpec] = field(default_factory=list)
     variation: list[str] | str | None = None
     variation_ranges: dict[str, Any] | None = None
     variation_held_out: list[str] | str | None = None
     group: str | None = None
     curve: str | None = None
     severity: float | None = None
+    nominal_severity: float | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str | Real) or not 0 < len(str(self.name).strip()) <= 200:
-            raise ValueError(f"A scenario's name is a text of 1 to 200 characters, not {self.name!r}.")
+        object.__setattr__(self, "shifts", as_specs(self.shifts))
+        check_fields(self)
+        for name in OPTIONS:
+            object.__setattr__(self, name, plain(getattr(self, name)))
+        for name in ("name", "group", "curve"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, unicodedata.normalize("NFC", " ".join(getattr(self, name).split())))
+        if not 0 < len(self.name) <= MAX_NAME_LENGTH:
+            raise ValueError(f"A scenario's name is a text of 1 to {MAX_NAME_LENGTH} characters, not {self.name!r}.")
         if (self.curve is None) != (self.severity is None):
             raise ValueError("`curve` and `severity` go together.")
-        tidy: dict[str, Any] = {name: plain(getattr(self, name)) for name in OPTIONS}
-        tidy |= {
-            name: _text(value) for name in ("name", "group", "curve") if (value := getattr(self, name)) is not None
-        }
-        tidy["shifts"] = [spec.plain() for spec in as_specs(self.shifts)]
-        if self.severity is not None:
-            tidy["severity"] = checks.number("severity", self.severity)
-        for name, value in tidy.items():
-            object.__setattr__(self, name, value)
 
-    def options(self, common: Mapping[str, Any] | None = None, space: Dict | None = None) -> dict[str, Any]:
-        """The reset options. Of the suite's `common` pins, those stand that the scenario leaves alone."""
-        own = {name: getattr(self, name) for name in OPTIONS if getattr(self, name) is not None}
-        if not common or space is None:
-            return with_pins(own, common or {})
-        changed, pins = Variation(space, own, always=()), Variation(space, {"variation_values": common}).pinned
-        return with_pins(own, {key: pins[key] for key in pins.keys() - changed.pinned.keys() - changed.ranges.keys()})
+    def options(self) -> dict[str, Any]:
+        """The reset options that it gives."""
+        return {name: getattr(self, name) for name in OPTIONS if getattr(self, name) is not None}
 
-    def plain(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value not in (None, [])}
+    def changed_factors(self, space: Dict) -> list[str]:
+        """Those that it pins or draws."""
+        variation = Variation(space, self.options(), always=())
+        return [*variation.pinned, *variation.ranges]
 
+    def with_value(self, key: str, value: Any) -> "Scenario":
+        """`key` is `mode.parameter` of one of its shifts or of a new observation shift, or else a factor."""
+        mode, _, parameter = key.casefold().partition(".")
+        matches = [index for index, shift in enumerate(self.shifts) if shift.mode == mode]
+        if len(matches) > 1:
+            raise ValueError(f"the sweep over {key} could mean any of {len(matches)} {mode} shifts.")
+        shifts = list(self.shifts)
+        if matches:
+            shifts[matches[0]] = shifts[matches[0]].with_params(**{parameter: value})
+        elif mode in shift_modes("observation") and mode != "background":  # which is a group of factors too
+            shifts.append(ShiftSpec("observation", mode, {parameter: value}))
+        else:
+            return replace(self, **with_pins({"variation_values": self.variation_values}, {key: value}))
+        return replace(self, shifts=shifts)
 
-def _text(value: Any) -> str:
-    return unicodedata.normalize("NFC", " ".join(str(value).split()))
+    def to_json(self) -> dict[str, Any]:
+        entries = vars(self) | {"shifts": [shift.to_dict() for shift in self.shifts]}
+        return {name: value for name, value in entries.items() if value not in (None, [])}
 
 
 @dataclass(frozen=True)
 class Suite:
     """Attributes:
-    scenarios: mappings or Scenarios; a mapping may hold a `sweep`. `nominal` is always added.
-    variation_values: pins that hold in every scenario that does not pin the factor itself.
+    scenarios: Scenarios or mappings, which may hold a `sweep`. `nominal` is always added, as the first.
+    goal_offset: how many steps the collection policy takes from a start to its goal. By default 25, or the env's.
+    budget: how many steps the agent has. By default 50, or the env's.
+    variation_values: pins that hold in every scenario that does not change the factor itself.
     pairs: a further condition on start/goal pairs that the env offers, such as `across_wall`.
     lenient: leave out, rather than refuse, scenarios that are impossible or change nothing.
+    goals: where those steps led in the nominal env (`fixed`), where they lead in the scenario's (`replayed`),
+        or the env's own (`task`).
+    warmup: a start lies up to this many steps into its episode. By default 0, or the env's.
+    shifts: those that hold in every scenario, the nominal one too.
     source: where the suite came from, for messages.
     """
 
     env: str | None = None
     scenarios: list[Any] = field(default_factory=list)
-    episodes: int = 100
-    seed: int = 0
-    goal_offset: int = 25
-    budget: int = 50
+    episodes: EpisodeCount = 100
+    seed: Seed = 0
+    goal_offset: Steps | None = None
+    budget: Steps | None = None
     env_kwargs: dict[str, Any] | None = None
     variation_values: dict[str, Any] | None = None
     pairs: str | None = None
     lenient: bool = False
-    source: str = field(default="the suite", compare=False)
+    goals: Goals = "fixed"
+    warmup: Annotated[int, between(0, 10_000)] | None = None
+    shifts: list[ShiftSpec] = field(default_factory=list)
+    source: str = field(default=FROM_PYTHON, compare=False)
 
     def __post_init__(self) -> None:
-        with blame(self.source):
-            limits = {
-                "episodes": (2, MAX_EPISODES),
-                "seed": (0,),
-                "goal_offset": (1, MAX_STEPS),
-                "budget": (1, MAX_STEPS),
-            }
-            for name, bounds in limits.items():
-                object.__setattr__(self, name, checks.whole(name, getattr(self, name), *bounds))
-            for name, kind in (
-                ("scenarios", list | tuple),
-                ("env_kwargs", Mapping),
-                ("variation_values", Mapping),
-            ):
-                if not isinstance(getattr(self, name), kind | None):
-                    raise ValueError(f"`{name}` must be a {'list' if name == 'scenarios' else 'mapping'}.")
-        scenarios = {NOMINAL: Scenario(NOMINAL)}
-        for number, entry in enumerate(self.scenarios or (), 1):
-            given = vars(entry) if isinstance(entry, Scenario) else entry
-            label = (
-                next((v for k, v in given.items() if str(k).casefold() == "name"), None)
-                if isinstance(given, Mapping)
-                else None
-            )
-            with blame(self.source, f"scenario {label!r}" if label is not None else f"scenario {number}"):
-                for scenario in _expand(given, MAX_SCENARIOS - len(scenarios)):
+        with located(self.source):
+            object.__setattr__(self, "scenarios", self.scenarios or [])
+            object.__setattr__(self, "shifts", as_specs(self.shifts))
+            check_fields(self)
+        object.__setattr__(self, "scenarios", self._expanded())
+        with located(self.source):
+            self._require_within_limits()
+
+    def _expanded(self) -> list[Scenario]:
+        by_name = {NOMINAL: Scenario(NOMINAL)}
+        for number, entry in enumerate(self.scenarios, 1):
+            with located(self.source, f"scenario {_label(entry, number)}"):
+                room = MAX_SCENARIOS - len(by_name)
+                for scenario in _scenarios_of(entry, room):
                     key = scenario.name.casefold()
-                    if key in scenarios and replace(scenario, name=NOMINAL) != Scenario(key):
+                    is_plain_nominal = replace(scenario, name=key) == by_name[NOMINAL] if key == NOMINAL else False
+                    if key in by_name and not is_plain_nominal:
                         raise ValueError(f"the name {scenario.name!r} is taken.")
-                    scenarios.setdefault(key, scenario)
-        object.__setattr__(self, "scenarios", list(scenarios.values()))
+                    by_name.setdefault(key, scenario)
+        return list(by_name.values())
+
+    def _require_within_limits(self) -> None:
+        if self.episodes * len(self.scenarios) > MAX_SCENES:
+            raise ValueError(f"episodes times scenarios may be at most {MAX_SCENES:,}; use fewer of either.")
+        if self.episodes * ((self.goal_offset or 0) + (self.warmup or 0)) > MAX_STORED_STEPS:
+            raise ValueError(f"episodes times goal_offset and warmup may be at most {MAX_STORED_STEPS:,}.")
 
     @classmethod
     def load(cls, source: "Suite | Mapping[str, Any] | str | Path") -> "Suite":
         if isinstance(source, Suite):
             return source
-        where = "the suite" if isinstance(source, Mapping) else str(source)
+        where = FROM_PYTHON if isinstance(source, Mapping) else str(source)
         content = source if isinstance(source, Mapping) else read_yaml(source)
-        with blame(where):
+        with located(where):
             if content is None:
                 raise ValueError("the file is empty.")
-            given = checks.entries("suite key", content, [f.name for f in fields(cls) if f.name != "source"])
+            given = checks.entries("suite key", content, [each.name for each in fields(cls) if each.name != "source"])
         return cls(**given, source=where)
 
     @contextmanager
     def trying(self, scenario: Scenario, skipped: dict[str, str]) -> Iterator[None]:
         """A ValueError in the block names the scenario; in a lenient suite, it goes into `skipped` instead."""
         try:
-            with blame(self.source, f"scenario {scenario.name!r}"):
+            with located(self.source, f"scenario {scenario.name!r}"):
                 yield
         except ValueError as error:
             if not self.lenient or scenario.name == NOMINAL:
                 raise
             skipped[scenario.name] = str(error.__cause__)
 
-    def resized(self, episodes: int | None, seed: int | None) -> "Suite":
+    def resized(self, episodes: int | None, seed: int | None = None, goals: Goals | None = None) -> "Suite":
         """This suite with the overrides that are not None."""
-        return replace(
-            self, episodes=self.episodes if episodes is None else episodes, seed=self.seed if seed is None else seed
-        )
+        overrides: dict[str, Any] = {"episodes": episodes, "seed": seed, "goals": goals}
+        return replace(self, **{name: value for name, value in overrides.items() if value is not None})
 
-    def tried_in(self, env: str, env_kwargs: Mapping[str, Any]) -> "Suite":
-        """This suite for a model of `env`, whose arguments it takes unless it has its own."""
-        if self.env is not None and resolve(self.env) != env:
-            raise ValueError(f"{self.source} is for {self.env}, not {env}.")
-        return replace(self, env=env, env_kwargs={**env_kwargs, **(self.env_kwargs or {})} or None)
+    def options(self, scenario: Scenario, space: Dict) -> dict[str, Any]:
+        """A scenario's reset options, with those of the suite's pins that it leaves alone."""
+        changed = scenario.changed_factors(space)
+        pins = Variation(space, {"variation_values": self.variation_values}).pinned
+        return with_pins(scenario.options(), {key: value for key, value in pins.items() if key not in changed})
 
-    def protocol(self) -> dict[str, Any]:
-        return plain(
-            {name: value for name, value in vars(self).items() if name not in ("scenarios", "source", "lenient")}
-        )
+    def to_json(self) -> dict[str, Any]:
+        """What `load` takes."""
+        entries = vars(self) | {
+            "shifts": [shift.to_dict() for shift in self.shifts],
+            "lenient": self.lenient or None,
+            "source": None,
+            "scenarios": None,
+        }
+        settings = {name: value for name, value in plain(entries).items() if value not in (None, {}, [])}
+        return settings | {"scenarios": [scenario.to_json() for scenario in self.scenarios[1:]]}
 
-    def plain(self) -> dict[str, Any]:
-        settings = {name: value for name, value in self.protocol().items() if value not in (None, {})}
-        lenient = {"lenient": True} if self.lenient else {}
-        return {**settings, **lenient, "scenarios": [scenario.plain() for scenario in self.scenarios[1:]]}
+
+def _label(entry: Any, number: int) -> str:
+    if isinstance(entry, Scenario):
+        return repr(entry.name)
+    key = checks.find("name", map(str, entry)) if isinstance(entry, Mapping) else None
+    return repr(str(entry[key])) if key else str(number)
 
 
-def _expand(entry: Any, room: int) -> Iterator[Scenario]:
+def _scenarios_of(entry: Any, room: int) -> list[Scenario]:
     """One scenario, or one for each combination of its `sweep`: a factor, or `mode.parameter`, to a list."""
-    given = checks.entries("scenario key", entry, [*(f.name for f in fields(Scenario)), "sweep"])
-    sweep = given.pop("sweep", None) or {}
-    axes: dict[str, Any] = dict(dotted(sweep)) if isinstance(sweep, Mapping) else {"sweep": None}
+    axes: dict[str, Any] = {}
+    if not isinstance(entry, Scenario):
+        given = checks.entries("scenario key", entry, [*(each.name for each in fields(Scenario)), "sweep"])
+        axes = _axes(given.pop("sweep", None) or {})
+        entry = call(Scenario, given | {"shifts": as_specs(given.get("shifts"))}, "scenario key")
+    size = math.prod(len(values) for values in axes.values())
+    if size > room and entry.name != NOMINAL:
+        raise ValueError(f"with its {size:,} the suite would pass the limit of {MAX_SCENARIOS:,} scenarios.")
+    if not axes:
+        return [entry]
+    return [_swept(entry, axes, values) for values in itertools.product(*axes.values())]
+
+
+def _axes(sweep: Any) -> dict[str, Any]:
+    axes = dict(dotted(sweep)) if isinstance(sweep, Mapping) else {"": None}
     if not all(isinstance(values, list | tuple) and values for values in axes.values()):
         raise ValueError(
             f"a sweep maps each factor, or shift `mode.parameter`, to a list of values; got {sweep!r:.200}."
         )
-    if (size := math.prod(map(len, axes.values()))) > room:
-        raise ValueError(f"with its {size:,} the suite would pass the limit of {MAX_SCENARIOS:,} scenarios.")
-    base = checks.call("scenario key", Scenario, given)
-    if not axes:
-        yield base
-        return
-    for values in itertools.product(*axes.values()):
-        scenario = base
-        for key, value in zip(axes, values, strict=True):
-            scenario = with_value(scenario, key, value)
-        terms = [f"{key}={_short(value)}" for key, value in zip(axes, values, strict=True)]
-        last, stem = list(axes)[-1], [] if base.name in axes else [base.name]
-        severity = values[-1] if isinstance(values[-1], Real) else list(axes[last]).index(values[-1])
-        curve = " ".join([*stem, *terms[:-1], last])
-        yield replace(scenario, name=" ".join([*stem, *terms]), curve=curve, severity=float(severity))
+    return axes
 
 
-def _short(value: Any) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value).replace(", ", ",")
+def _swept(base: Scenario, axes: Mapping[str, Any], values: tuple[Any, ...]) -> Scenario:
+    """The scenario at one combination of a sweep's values. Its curve runs along the last axis."""
+    scenario = base
+    words = [] if base.name in axes else [base.name]
+    for key, value in zip(axes, values, strict=True):
+        scenario = scenario.with_value(key, value)
+        words.append(setting_name(key, value))
+    last_key = list(axes)[-1]
+    severity = values[-1] if isinstance(values[-1], Real) else list(axes[last_key]).index(values[-1])
+    return replace(scenario, name=" ".join(words), curve=" ".join([*words[:-1], last_key]), severity=float(severity))
 
 
-def with_value(scenario: Scenario, key: str, value: Any) -> Scenario:
-    """`key` is `mode.parameter` of one of its shifts or of a new observation shift, or else a factor."""
-    mode, _, parameter = key.casefold().partition(".")
-    shifts = list(scenario.shifts)
-    at = [i for i, shift in enumerate(shifts) if shift["mode"] == mode]
-    if len(at) > 1:
-        raise ValueError(f"the sweep over {key} could mean any of {len(at)} {mode} shifts.")
-    if not at and mode in MODES["observation"] and mode != "background":  # which is a group of factors too
-        shifts, at = [*shifts, {"target": "observation", "mode": mode, "params": {}}], [len(shifts)]
-    if not at:
-        return replace(scenario, **with_pins({"variation_values": scenario.variation_values}, {key: value}))
-    shifts[at[0]] = shifts[at[0]] | {"params": shifts[at[0]]["params"] | {parameter: value}}
-    return replace(scenario, shifts=shifts)
+def setting_name(key: str, value: Any) -> str:
+    text = f"{value:g}" if isinstance(value, float) else str(plain(value)).replace(", ", ",")
+    return f"{key}={text}"

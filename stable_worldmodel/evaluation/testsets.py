@@ -3,7 +3,8 @@
 import json
 import zipfile
 import zlib
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -12,39 +13,51 @@ from typing import Any
 import numpy as np
 
 from stable_worldmodel._internal import checks
-from stable_worldmodel._internal.files import write_arrays
-from stable_worldmodel._internal.streams import episode_seeds
-from stable_worldmodel.envs.base import Simulator
-from stable_worldmodel.episode import Arrays, Episodes, factors_of
-from stable_worldmodel.evaluation import bench
-from stable_worldmodel.evaluation.suite import Scenario, Suite, blame
-from stable_worldmodel.policy import BasePolicy
-from stable_worldmodel.variation import Factors, Variation, take
+from stable_worldmodel._internal.outputs import claimed, output_path, recover, replacing_together
+from stable_worldmodel.envs import registry
+from stable_worldmodel.envs.settings import StoredScene, WorldSettings
+from stable_worldmodel.episode import Arrays, factors_of
+from stable_worldmodel.evaluation.staging import Pairs, Staged, Stager, Starts, batch_size, batches, completed
+from stable_worldmodel.evaluation.suite import FROM_PYTHON, Suite, located
+from stable_worldmodel.shifts import stored_specs
+from stable_worldmodel.spaces import Dict
 from stable_worldmodel.world import World
 from stable_worldmodel.wrapper.default import labels
 
-FORMAT = 1
+FORMAT = 2
 _MAX_BYTES = 2**32
+_ARRAYS_OF_EVERY_FILE = {"hash.npy", "header.npy", "seeds.npy", "actions.npy", "keep.npy"}
 
 
-def make_world(suite: Suite, image_shape: Any = None) -> World:
-    with blame(suite.source):
+def world_settings(suite: Suite) -> WorldSettings:
+    """Of the env that a suite names. Only a name given from Python may import its module."""
+    with located(suite.source):
         if suite.env is None:
             raise ValueError("name the `env` to test in.")
-        world = World(suite.env, image_shape=image_shape, **suite.env_kwargs or {})
+        name = registry.resolve_typed(suite.env) if suite.source == FROM_PYTHON else registry.resolve(suite.env)
+        scene = StoredScene.read(name) if registry.is_scene_file(name) else None
+    return WorldSettings(name, suite.env_kwargs or {}, origin=registry.origin_of(name), scene=scene)
+
+
+def open_world(settings: WorldSettings, image_shape: Any = None) -> World:
+    """A World as evaluation needs it, without the shifts that its settings may hold."""
+    world = World.from_settings(replace(settings, image_shape=image_shape, shifts=()))
     # Reaching a goal must not end its episode, or staying there could not be scored. Other tasks end as they do.
-    world.terminate_on_success = not getattr(world.envs, "has_goal", False)
+    world.terminate_on_success = not world.envs.has_goal
     return world
 
 
 @dataclass(frozen=True)
 class TestSet:
     """Attributes:
+    suite: with nothing left to the env.
     seeds: per episode; they seed shifts and planners.
     actions: (episodes, goal_offset, ...), the same in every scenario.
     scenes: each (scenarios, episodes, ...): `keep`, and for a simulator `state`, `goal_state` and every
-        `variation.<key>`. `keep` is false where the scenario has made the pair trivial.
+        `variation.<key>`. `keep` is false where the scenario has made the pair trivial or impossible.
     skipped: the scenarios of a lenient suite that turned out impossible, with the reason.
+    world: the env, with its scene. None for clips of a recording.
+    stored_header: that of the file it was read from, so that saving it again keeps its hash.
     """
 
     __test__ = False  # not one of pytest's
@@ -54,71 +67,72 @@ class TestSet:
     actions: np.ndarray
     scenes: Arrays
     skipped: dict[str, str]
+    world: WorldSettings | None = None
+    stored_header: bytes | None = field(default=None, repr=False)
+
+    @property
+    def goal_offset(self) -> int:
+        return self.actions.shape[1]
+
+    @property
+    def budget(self) -> int:
+        assert self.suite.budget is not None
+        return self.suite.budget
 
     @classmethod
     def draw(cls, suite: Suite, world: World | None = None) -> "TestSet":
-        """Fresh episodes from the test stream, which shares no seed with any dataset."""
-        world = world or make_world(suite)
-        env, policy = world.envs, world.envs.collection_policy()
-        world.set_shifts([])
-        seeds: list[np.ndarray] = []
-        actions: list[np.ndarray] = []
-        tried, size = 0, max(suite.episodes, 16)
-        while sum(map(len, seeds)) < suite.episodes:
-            if tried > 200 * size:
-                raise ValueError(
-                    f"{suite.source}: after {tried:,} tries, too few pairs are worth planning; raise goal_offset."
-                )
-            batch = episode_seeds(suite.seed, range(tried, tried := tried + size), test=True)
-            with blame(suite.source):
-                episodes = bench.run(
-                    world,
-                    policy,
-                    suite.goal_offset,
-                    batch,
-                    suite.scenarios[0].options(suite.variation_values),
-                )
-                keep = worth_keeping(suite, env, episodes)
-            rows, real = bench.grid(episodes, np.arange(1, suite.goal_offset + 1))
-            taken = bench.read(episodes, "action", np.where(real, rows - 1, episodes.offsets[:, None]))
-            seeds, actions = [*seeds, batch[keep]], [*actions, taken[keep]]
-        return cls.stage(
-            suite, world, np.concatenate(seeds)[: suite.episodes], np.concatenate(actions)[: suite.episodes]
-        )
+        """Fresh episodes, in the suite's env or in `world`."""
+        if world is None:
+            with open_world(world_settings(suite)) as own:
+                return cls.draw(suite, own)
+        stager = Stager(completed(suite, world.envs), world)
+        with located(suite.source):
+            pairs = stager.draw()
+        return cls.stage(stager, pairs)
 
     @classmethod
-    def stage(
-        cls,
-        suite: Suite,
-        world: World,
-        seeds: np.ndarray,
-        actions: np.ndarray,
-        recorded: Arrays | None = None,
-    ) -> "TestSet":
-        """Set up each scenario. Goals come from replaying the actions in it, so they can be reached in it."""
-        scenes, scenarios, skipped = [], [], dict[str, str]()
+    def stage(cls, stager: Stager, pairs: Pairs) -> "TestSet":
+        """Set the pairs up in every scenario."""
+        suite = stager.suite
+        parts = [pairs.take(rows) for rows in batches(len(pairs.seeds), batch_size(suite))]
+        nominal: list[Staged | None] = [None] * len(parts)
+        scenarios = []
+        scenes: list[Arrays] = []
+        skipped: dict[str, str] = {}
         for scenario in suite.scenarios:
             with suite.trying(scenario, skipped):
-                scenes.append(_scene(suite, scenario, world, seeds, actions, recorded))
+                staged = [stager.stage(scenario, *each) for each in zip(parts, nominal, strict=True)]
+                nominal = nominal if scenes else list(staged)
+                arrays = [_as_arrays(part) for part in staged]
+                scenes.append({name: np.concatenate([part[name] for part in arrays]) for name in arrays[0]})
                 scenarios.append(scenario)
         stacked = {name: np.stack([scene[name] for scene in scenes]) for name in scenes[0]}
-        return cls(replace(suite, scenarios=scenarios, env=world.env_name), seeds, actions, stacked, skipped)
-
-    def run(
-        self, world: World, index: int, policy: BasePolicy, steps: int, rows: np.ndarray, stride: int = 1
-    ) -> Episodes:
-        """Some of a scenario's episodes, under the world's current shifts."""
-        scene = {name: values[index] for name, values in self.scenes.items()}
-        if "state" not in scene:
-            options = self.suite.scenarios[index].options(self.suite.variation_values, world.envs.variation_space)
-            return bench.run(world, policy, steps, self.seeds[rows], options, stride=stride)
-        return bench.run(
-            world, policy, steps, self.seeds[rows], *bench.given_scene(scene, factors_of(scene), rows), stride
+        world = _env_alone(stager.world.to_settings())
+        suite = replace(
+            suite,
+            env=world.env_name,
+            env_kwargs=dict(world.env_kwargs) or None,
+            scenarios=scenarios,
+            episodes=len(pairs.seeds),
         )
+        return cls(suite, pairs.seeds, pairs.actions, stacked, skipped, world)
+
+    def starts(self, index: int, space: Dict) -> Starts:
+        """Of the scenario with this index. A factor that the env has gained since is at its default."""
+        if "state" not in self.scenes:
+            return Starts(self.seeds, self.suite.options(self.suite.scenarios[index], space))
+        scene = {name: values[index] for name, values in self.scenes.items()}
+        stored = factors_of(scene)
+        for key, values in factors_of(self.scenes).items():
+            if key not in space.leaves and not np.array_equal(values[index], values[0]):
+                raise ValueError(f"it changes {key}, which is no factor of this env.")
+        factors = {key: stored.get(key, default) for key, default in space.defaults(len(self.seeds)).items()}
+        return Starts(self.seeds, factors=factors, state=scene["state"], goal=scene.get("goal_state"))
 
     def _content(self) -> Arrays:
-        header = {"format": FORMAT, "suite": self.suite.plain(), "skipped": self.skipped}
-        text = np.frombuffer(json.dumps(header).encode(), np.uint8)
+        world = self.world and self.world.to_json()
+        header = {"format": FORMAT, "suite": self.suite.to_json(), "skipped": self.skipped, "world": world}
+        text = np.frombuffer(self.stored_header or json.dumps(header).encode(), np.uint8)
         return {"header": text, "seeds": self.seeds, "actions": self.actions, **self.scenes}
 
     @cached_property
@@ -126,35 +140,89 @@ class TestSet:
         return _hash(self._content())
 
     def save(self, path: str | Path) -> None:
-        content = self._content()
-        write_arrays(Path(path).expanduser(), {"hash": np.array(_hash(content)), **content})
+        """It replaces another test set, but no other file."""
+        target = output_path(path)
+        with claimed([target], is_test_set), replacing_together([target]) as (draft,):
+            self.write(draft)
+
+    def write(self, path: Path) -> None:
+        arrays: dict[str, Any] = self._content()
+        with path.open("wb") as file:
+            np.savez_compressed(file, hash=np.array(_hash(arrays)), **arrays)
 
     @classmethod
     def load(cls, path: str | Path) -> "TestSet":
         try:
-            with np.load(Path(path).expanduser()) as file:
-                if sum(entry.file_size for entry in file.zip.infolist()) > _MAX_BYTES:
-                    raise ValueError(f"it unpacks to more than {_MAX_BYTES:,} bytes")
-                arrays = dict(file)
-            stored = str(arrays.pop("hash"))
-            header = json.loads(arrays["header"].tobytes())
+            arrays = _read_arrays(Path(path).expanduser())
+            text = arrays.pop("header").tobytes()
+            header = json.loads(text)
             checks.readable(header["format"], FORMAT)
-            if _hash(arrays) != stored:
-                raise ValueError("its content does not match its hash")
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"{path} is not a usable test set: {error}.") from error
-        del arrays["header"]
-        suite = Suite(**header["suite"], source=str(path))
-        result = cls(suite, arrays.pop("seeds"), arrays.pop("actions"), arrays, header["skipped"])
-        vars(result)["hash"] = stored
-        return result
+            settings = _suite_settings(header)
+            world = _stored_world(header)
+            seeds = arrays.pop("seeds")
+            actions = arrays.pop("actions")
+            skipped = dict(header["skipped"])
+        except (ValueError, KeyError, TypeError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise ValueError(f"{path} is not a usable test set: {str(error).rstrip('.')}.") from error
+        return cls(Suite(**settings, source=str(path)), seeds, actions, arrays, skipped, world, stored_header=text)
+
+
+def is_test_set(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return set(archive.namelist()) >= _ARRAYS_OF_EVERY_FILE
+    except zipfile.BadZipFile:
+        return False
 
 
 def load_suite(source: Any) -> Suite | TestSet:
     """A suite or a frozen test set, from itself, its file or its mapping."""
     if isinstance(source, str | Path) and Path(source).suffix.casefold() == ".npz":
         return TestSet.load(source)
+    if not isinstance(source, Suite | TestSet | Mapping | str | Path):
+        raise ValueError(f"A suite is a file, a mapping, a Suite or a TestSet, not {source!r:.100}.")
     return source if isinstance(source, TestSet) else Suite.load(source)
+
+
+def _as_arrays(staged: Staged) -> Arrays:
+    starts = staged.starts
+    arrays = {"keep": staged.keep, "state": starts.state, "goal_state": starts.goal, **labels(starts.factors)}
+    return {name: values for name, values in arrays.items() if values is not None}
+
+
+def _env_alone(settings: WorldSettings) -> WorldSettings:
+    """Without what depends on the model, or on where a scene file lay, so that neither changes the hash."""
+    carries_scene = settings.scene is not None and settings.scene.packed is not None
+    name = Path(settings.env_name).name if carries_scene else settings.env_name
+    return WorldSettings(name, settings.env_kwargs, origin=settings.origin, scene=settings.scene)
+
+
+def _read_arrays(path: Path) -> Arrays:
+    recover(path)
+    if not is_test_set(path):
+        raise ValueError("it is no archive of a test set's arrays")
+    with np.load(path) as file:
+        if sum(entry.file_size for entry in file.zip.infolist()) > _MAX_BYTES:
+            raise ValueError(f"it unpacks to more than {_MAX_BYTES:,} bytes")
+        arrays = dict(file)
+    arrays.pop("allow_pickle", None)  # NumPy before 2.2 stored this keyword of release 0.2.0 as an array
+    if str(arrays.pop("hash")) != _hash(arrays):
+        raise ValueError("its content does not match its hash")
+    return arrays
+
+
+def _suite_settings(header: Mapping[str, Any]) -> dict[str, Any]:
+    """In format 1, goals were always replayed."""
+    stored = checks.entries("suite key", header["suite"], Suite.__dataclass_fields__.keys() - {"source"})
+    scenarios = [each | {"shifts": stored_specs(each.get("shifts", ()))} for each in stored["scenarios"]]
+    return {"goals": "replayed", "warmup": 0, **stored, "scenarios": scenarios}
+
+
+def _stored_world(header: Mapping[str, Any]) -> WorldSettings | None:
+    if header["format"] == 1:
+        suite = header["suite"]
+        return WorldSettings.from_json({"env_name": suite["env"], **suite.get("env_kwargs", {})})
+    return header["world"] and WorldSettings.from_json(header["world"])
 
 
 def _hash(arrays: Arrays) -> str:
@@ -162,61 +230,3 @@ def _hash(arrays: Arrays) -> str:
     for name, values in sorted(arrays.items()):
         digest.update(f"{name} {values.dtype.str} {values.shape}".encode() + values.tobytes())
     return digest.hexdigest()[:16]
-
-
-def _ends(episodes: Episodes) -> tuple[np.ndarray, np.ndarray, Factors]:
-    states, first = episodes.columns["sim_state"], episodes.offsets
-    return states[first], states[first + episodes.lengths - 1], take(factors_of(episodes.columns), first)
-
-
-def worth_keeping(suite: Suite, env: Any, episodes: Episodes) -> np.ndarray:
-    offered = [name.removeprefix("pairs_") for name in dir(env) if name.startswith("pairs_")]
-    conditions = [getattr(env, f"pairs_{checks.choose('kind of pairs', suite.pairs, offered)}")] if suite.pairs else []
-    if not getattr(env, "has_goal", False):
-        return np.ones(len(episodes.lengths), bool)
-    start, goal, factors = _ends(episodes)
-    kept = [condition(start, goal, factors) for condition in (env.worth_planning, *conditions)]
-    return np.all(kept, axis=0) & ~env.reached(start, goal, factors)
-
-
-def _over_recorded(env: Any, options: Any, recorded: Arrays, seeds: np.ndarray) -> tuple[Factors, np.ndarray]:
-    """A scenario's factors over the recorded ones, and which recorded states its pins leave possible."""
-    space, stored = env.variation_space, factors_of(recorded)
-    variation = Variation(space, options, always=())
-    on_starts = [
-        rule
-        for rule in variation.constraints
-        if rule.refused_pins and any(space.leaves[key].kind == "start" for key in rule.keys)
-        if variation.ranges.keys().isdisjoint(rule.keys)
-    ]
-    variation.constraints = [rule for rule in variation.constraints if rule not in on_starts]
-    factors, here = variation.redraw(stored, seeds), env.labels_for("state", recorded["state"])
-    # A state that broke a rule already, as bodies in contact do, is not the scenario's doing.
-    kept = [rule.holds(factors | here) | ~rule.holds(stored | here) for rule in on_starts]
-    return factors, np.all(kept, axis=0)
-
-
-def _scene(
-    suite: Suite,
-    scenario: Scenario,
-    world: World,
-    seeds: np.ndarray,
-    actions: np.ndarray,
-    recorded: Arrays | None,
-) -> Arrays:
-    env, options, pins = world.envs, scenario.options(suite.variation_values, world.envs.variation_space), None
-    possible: Any = True
-    if recorded is not None:
-        pins, possible = _over_recorded(env, options, recorded, seeds)
-        options = {"state": recorded["state"]}
-    dynamics = [shift for shift in scenario.shifts if shift["target"] == "dynamics"]
-    world.set_shifts(dynamics)
-    episodes = bench.run(world, bench.ReplayPolicy(actions), suite.goal_offset, seeds, options, pins)
-    scene = {"keep": worth_keeping(suite, env, episodes) & possible}
-    if isinstance(env, Simulator):
-        start, goal, factors = _ends(episodes)
-        # Factors are stored as they were before the shifts, which are applied again at every run.
-        scene |= {"state": start, **labels(factors | world.pipeline.unshifted())}
-        if env.has_goal:
-            scene["goal_state"] = goal
-    return scene

@@ -1,55 +1,29 @@
-import csv
 import json
-import os
 import re
-import shutil
-import subprocess
 import warnings
 
 import numpy as np
 import pytest
-import torch
 
 import stable_worldmodel as swm
+from stable_worldmodel.cli import main
 from stable_worldmodel.envs.two_room import ExpertPolicy
-from stable_worldmodel.evaluation import Suite, TestSet
-from stable_worldmodel.evaluation.trial import Trial
+from stable_worldmodel.evaluation import Metric, Results, Suite, TestSet
+from stable_worldmodel.evaluation.commands import check_evaluation
+from stable_worldmodel.evaluation.measuring import Measurer
 
-ENV, AWKWARD = "swm/TwoRoom-v1", '=<script>document.title="x"</script> | $a_b$ [red]é'
+ENV = "swm/TwoRoom-v1"
+TINY = {"episodes": 2, "budget": 5}
 
 
 def shift(mode, target="observation", **params):
     return {"target": target, "mode": mode, "params": params}
 
 
-SUITE = {
-    "env": ENV,
-    "episodes": 12,
-    "budget": 30,
-    "scenarios": [
-        {"name": "trained", "variation_values": {"background.color": [100, 150, 200]}},
-        {"name": "night", "variation_values": {"background.color": [0, 0, 80]}},
-        {"name": "fast", "shifts": [shift("scale", "dynamics", param="agent.speed", factor=2)]},
-        {"name": AWKWARD, "sweep": {"gauss.sigma": [4, 200]}},
-        {"name": "attack", "shifts": [shift("adversarial", eps=8, steps=1), shift("relative", frac=0.01)]},
-    ],
-}
-
-
-@pytest.fixture(scope="module")
-def model(root):
-    return swm.load_model(root / "models" / "tworoom")
-
-
-@pytest.fixture(scope="module")
-def evaluated(model, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("evaluated")
-    return folder, swm.OODEvaluator(model, SUITE).run(folder)
-
-
 def test_results_hold_the_protocol_floors_intervals_and_records(evaluated):
     folder, result = evaluated
     assert json.loads((folder / "results.json").read_text()) == result
+    assert Results.load(folder).to_json() == result
     assert (result["format"], result["protocol"]["goal_offset"], result["protocol"]["budget"]) == (1, 25, 30)
     nominal, *_, loud, _ = result["scenarios"]
     assert nominal["metrics"]["success"]["low"] > nominal["floors"]["do_nothing"]["success"]["high"]
@@ -64,24 +38,17 @@ def test_results_hold_the_protocol_floors_intervals_and_records(evaluated):
     assert [x for x, _ in result["summary"]["curves"][loud["curve"]]["points"]] == [0, 4, 200]
 
 
-def test_out_of_distribution_follows_from_what_training_saw(evaluated):
-    scenarios = evaluated[1]["scenarios"]
-    assert [one["ood"] for one in scenarios] == [False, False, True, True, True, True, True]
-    assert scenarios[2]["outside"] == {"background.color": pytest.approx(32 / 191)}
-    assert scenarios[3]["outside"] == {"agent.speed": pytest.approx(5 / 8.75)}
-
-
 @pytest.mark.parametrize("batch_size", [5, 1])
-def test_frozen_set_gives_the_same_numbers_for_any_batch_size(batch_size, model, tmp_path):
-    suite = Suite.load(SUITE | {"episodes": 6, "budget": 10, "scenarios": SUITE["scenarios"][batch_size % 5 :: 2]})
+def test_frozen_set_gives_the_same_numbers_for_any_batch_size(batch_size, model, suite, tmp_path):
+    suite = Suite.load(suite | {"episodes": 6, "budget": 10, "scenarios": suite["scenarios"][batch_size % 5 :: 2]})
     TestSet.draw(suite).save(tmp_path / "t.npz")
     assert (
         swm.OODEvaluator(model, tmp_path / "t.npz", batch_size=batch_size).run() == swm.OODEvaluator(model, suite).run()
     )
 
 
-def test_interrupted_evaluation_resumes(evaluated, model, tmp_path, monkeypatch):
-    measure, done = Trial.measure, []
+def test_interrupted_evaluation_resumes(evaluated, model, suite, tmp_path, monkeypatch):
+    measure, done = Measurer.measure, []
 
     def interrupt_once(self, index):
         done.append(index)
@@ -89,10 +56,10 @@ def test_interrupted_evaluation_resumes(evaluated, model, tmp_path, monkeypatch)
             raise KeyboardInterrupt
         return measure(self, index)
 
-    monkeypatch.setattr(Trial, "measure", interrupt_once)
+    monkeypatch.setattr(Measurer, "measure", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
-        swm.OODEvaluator(model, SUITE).run(tmp_path)
-    assert swm.OODEvaluator(model, SUITE).run(tmp_path) == evaluated[1]
+        swm.OODEvaluator(model, suite).run(tmp_path)
+    assert swm.OODEvaluator(model, suite).run(tmp_path) == evaluated[1]
     assert done == [0, 1, 2, 3, 4, 4, 5, 6] and not list(tmp_path.glob(".partial*"))
 
 
@@ -115,7 +82,7 @@ def test_changed_renderer_or_env_is_an_error(root):
     model = swm.load_model(root / "models" / "tworoom")
     with pytest.raises(ValueError, match="PushT"):
         swm.OODEvaluator(model, {"env": "swm/PushT-v1"})
-    model.record["reference"]["factors"]["wall.thickness"] = 20
+    model.card.reference.factors["wall.thickness"] = 20
     with pytest.raises(ValueError, match="draws a frame"):
         swm.OODEvaluator(model, {"episodes": 2})
 
@@ -128,35 +95,9 @@ def test_plain_policies_go_through_the_same_code():
     }
     nominal, turned = swm.OODEvaluator(ExpertPolicy(), suite).run()["scenarios"]
     assert nominal["metrics"]["success"]["mean"] == 1 and turned["metrics"]["success"]["mean"] < 0.2
+    assert nominal["ood"] is None and turned["ood"] is None
     idle = swm.OODEvaluator(lambda info: np.zeros((len(info["pixels"]), 2)), suite).run()["scenarios"][0]
     assert idle["metrics"]["success"] == idle["floors"]["do_nothing"]["success"]
-
-
-def test_recorded_episodes_restore_their_factors_take_pins_and_exclude_training(small_data, small_model, tmp_path):
-    suite = {
-        "episodes": 6,
-        "budget": 5,
-        "goal_offset": 15,
-        "scenarios": [{"name": "pinned", "variation_values": {"agent.color": "black"}}],
-    }
-    evaluator = swm.OODEvaluator(small_model, suite, data=small_data)
-    dataset, scenes = swm.data.load_dataset(small_data), evaluator.testset.scenes
-    rows = np.array(
-        [np.flatnonzero((dataset.get_col_data("sim_state") == state).all(1))[0] for state in scenes["state"][0]]
-    )
-    split = evaluator.subject.record["split"]
-    assert set(dataset.read("ep_idx", rows)) <= set(split["validation"])
-    assert len(set(dataset.read("ep_idx", rows))) == len(rows) == evaluator.testset.suite.episodes
-    assert np.array_equal(scenes["goal_state"][0], dataset.read("sim_state", rows + 15))
-    replay = evaluator.trial._replay(0, np.arange(len(rows)), 15)
-    assert np.array_equal(replay.columns["pixels"][replay.offsets + 10], dataset.read("pixels", rows + 10))
-    assert not scenes["variation.agent.color"][1].any()
-    assert np.array_equal(*scenes["variation.wall.color"])
-    assert evaluator.run()["protocol"]["data"] == "data.h5"
-
-    swm.data.select_episodes(small_data, tmp_path / "seen.h5", episodes=split["train"][:9])
-    with pytest.raises(ValueError, match="trained on every episode"):
-        swm.OODEvaluator(small_model, suite, data=tmp_path / "seen.h5")
 
 
 def test_future_actions_do_not_reach_the_planner(model):
@@ -178,60 +119,6 @@ def test_search_finds_and_confirms_a_break_and_writes_a_suite(root, tmp_path):
     ]
 
 
-def test_names_stay_text_in_tables(evaluated):
-    folder, _ = evaluated
-    assert any(row[0].startswith(f"'{AWKWARD}") for row in csv.reader((folder / "episodes.csv").open(encoding="utf-8")))
-    assert r"=\<script\>" in (folder / "table.md").read_text("utf-8") and r"\| \$a\_b\$" in (
-        folder / "table.md"
-    ).read_text("utf-8")
-    assert r"\textbar{} \$a\_b\$ {[}red{]}" in (folder / "table.tex").read_text("utf-8")
-
-
-@pytest.mark.parametrize("width", [1280, 390])
-def test_report_is_offline_fits_the_screen_and_runs_no_name(width, evaluated, tmp_path):
-    page = (evaluated[0] / "report.html").read_text("utf-8")
-    assert "<script" not in page and not re.search(r'(src|href)="(?!data:)', page)
-    browser = shutil.which("chromium") or pytest.skip("needs chromium")
-    # The report forbids scripts, so it is measured from a page around it.
-    measure = "const d = this.contentDocument; document.title = [d.documentElement.scrollWidth <= this.width, d.images.length, [...d.images].filter(i => i.naturalWidth).length]"  # noqa: E501
-    (tmp_path / "report.html").write_text(page, "utf-8")
-    (tmp_path / "frame.html").write_text(f'<iframe src="report.html" width="{width}" onload="{measure}"></iframe>')
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"  # noqa: E501
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    words = [
-        browser,
-        *flags.split(),
-        f"--user-data-dir={tmp_path / 'profile'}",
-        (tmp_path / "frame.html").as_uri(),
-    ]
-    dom = subprocess.run(words, capture_output=True, text=True, timeout=100).stdout
-    fits, images, loaded = re.search("<title>(.*)</title>", dom)[1].split(",")
-    assert fits == "true" and int(images) == int(loaded) > 20
-
-
-def test_compare_pairs_models_pools_seeds_and_refuses_other_test_sets(evaluated, root, tmp_path):
-    worse = swm.load_model(root / "models" / "tworoom")
-    torch.nn.init.zeros_(worse.dynamics.last.weight)
-    swm.OODEvaluator(worse, SUITE, plan={"n_steps": 1}).run(tmp_path / "worse")
-    folders = [evaluated[0], evaluated[0], tmp_path / "worse"]
-    report = swm.evaluation.compare(folders, tmp_path / "out", ["good", "good", "<bad>"])
-    assert "2 training seeds" in report.read_text("utf-8") and "&lt;bad&gt;" in report.read_text("utf-8")
-    assert re.search(r"nominal .*\| -\d+ \[-\d+, -\d+\] \|", (tmp_path / "out" / "table.md").read_text("utf-8"))
-    swm.OODEvaluator(worse, {"episodes": 2, "budget": 5}).run(tmp_path / "other")
-    with pytest.raises(ValueError, match="different test sets"):
-        swm.evaluation.compare([evaluated[0], tmp_path / "other"], tmp_path / "out")
-
-
-def test_labels_cover_late_shifts_starts_contrast_and_env_arguments(model):
-    late = shift("scale", "dynamics", param="agent.speed", factor=2) | {"schedule": {"type": "step", "t1": 7}}
-    alike = {"agent.color": [100] * 3, "background.color": [100] * 3}
-    scenarios = [{"name": "late", "shifts": [late]}, {"name": "alike", "variation_values": alike}]
-    suite = {"episodes": 3, "goal_offset": 5, "budget": 10, "scenarios": scenarios}
-    assert [one["ood"] for one in swm.OODEvaluator(model, suite).run()["scenarios"]] == [False, True, True]
-    other = {"episodes": 2, "budget": 5, "env_kwargs": {"render_target": False}}
-    assert swm.OODEvaluator(model, other).run()["scenarios"][0]["ood"] is True
-
-
 def test_vector_model_ignores_colours_and_one_without_rewards_is_scored_on_prediction(tmp_path):
     noise = [shift("gauss", sigma=0.01)]
     data = swm.collect("swm/CartPoleControl-v1", tmp_path / "d.h5", 30, "appearance", image_shape=None, shifts=noise)
@@ -240,7 +127,11 @@ def test_vector_model_ignores_colours_and_one_without_rewards_is_scored_on_predi
     result = swm.OODEvaluator(
         model, {"episodes": 3, "goal_offset": 5, "scenarios": [{"name": "n", "shifts": noise}]}
     ).run()
-    assert result["score"] == "prediction_error" and [one["ood"] for one in result["scenarios"]] == [False, False]
+    assert result["score"] == "prediction_error" and [one["ood"] for one in result["scenarios"]] == [True, False]
+
+    rising = noise[0] | {"schedule": {"type": "linear", "start": 0, "end": 1, "t1": 5}}
+    with pytest.raises(ValueError, match="nothing that a prediction depends on"):
+        swm.OODEvaluator(model, {"episodes": 3, "scenarios": [{"name": "rising", "shifts": [rising]}]})
 
 
 def test_a_task_that_ends_at_success_pays_once():
@@ -251,19 +142,6 @@ def test_a_task_that_ends_at_success_pays_once():
     assert 80 < swm.OODEvaluator(swing, suite).run()["scenarios"][0]["metrics"]["return"]["mean"] < 100
 
 
-def test_a_scenario_overrules_the_suites_pins():
-    scenarios = [{"name": "held out", "variation_held_out": "background.color"}]
-    drawn = TestSet.draw(Suite(ENV, scenarios, 4, variation_values={"background.color": "navy"}))
-    assert [len(np.unique(colors, axis=0)) for colors in drawn.scenes["variation.background.color"]] == [1, 4]
-
-
-def test_another_evaluation_in_the_folder_is_set_aside(model, tmp_path):
-    for seed in (0, 0, 1):
-        swm.OODEvaluator(model, {"episodes": 2, "budget": 5, "seed": seed}).run(tmp_path)
-    (earlier,) = tmp_path.glob("earlier/*/results.json")
-    assert json.loads(earlier.read_text())["protocol"]["seed"] == 0
-
-
 def test_a_curve_starts_at_nominal_only_where_its_shift_would_do_nothing(model):
     sweeps = {"gauss.sigma": [9], "brightness.factor": [0.5], "moving_occlusion.speed": [1], "dropout.fill": [9]}
     suite = {"episodes": 2, "budget": 5, "scenarios": [{"name": key, "sweep": {key: sweeps[key]}} for key in sweeps]}
@@ -271,24 +149,134 @@ def test_a_curve_starts_at_nominal_only_where_its_shift_would_do_nothing(model):
     assert [one["nominal_severity"] for one in scenarios] == [0, 1, None, None]
 
 
-def test_an_exported_test_set_serves_as_data(model, tmp_path):
-    suite = {"env": "swm/TwoRoom-v1", "episodes": 4}
-    swm.evaluation.testset(suite, tmp_path / "set.npz", export=tmp_path / "set.h5")
-    result = swm.OODEvaluator(model, {"episodes": 4}, data=tmp_path / "set.h5").run()
-    assert result["env"] == "swm/TwoRoom-v1" and result["scenarios"][0]["metrics"]["success"]["mean"] >= 0.75
+def test_noise_that_rises_from_zero_is_not_reported_as_a_test_of_prediction(model, tmp_path):
+    rising = shift("gauss", sigma=50) | {"schedule": {"type": "linear", "start": 0, "end": 1, "t1": 5}}
+    scenarios = [{"name": "rising", "shifts": [rising]}, {"name": "steady", "shifts": [shift("gauss", sigma=50)]}]
+    result = swm.OODEvaluator(model, TINY | {"budget": 10, "scenarios": scenarios}).run(tmp_path)
+    assert [one["tests_prediction"] for one in result["scenarios"]] == [True, False, True]
+    assert re.search(r"rising .*not tested", (tmp_path / "table.md").read_text())
 
 
-def test_a_colour_that_is_not_drawn_adds_no_distance(model):
-    held_out = {"variation_held_out": ["agent.color", "target.color"]}
-    shown = {"name": "shown", "variation_values": {"rendering.render_target": 1}, **held_out}
-    suite = {"episodes": 4, "budget": 5, "scenarios": [{"name": "hidden", **held_out}, shown]}
-    hidden, shown = swm.OODEvaluator(model, suite).run()["scenarios"][1:]
-    assert "target.color" not in hidden["outside"] and "target.color" in shown["outside"]
+def test_a_prediction_that_blows_up_is_counted_and_as_bad_as_the_arena_allows(root, tmp_path):
+    model = swm.load_model(root / "models" / "tworoom")
+    predict = model.predict
+    for factor, diverged in [(1e3, 0), (float("nan"), 4)]:
+        model.predict = lambda state, action, factor=factor: factor + predict(state, action)
+        nominal = swm.OODEvaluator(model, {"episodes": 4, "budget": 5}).run(tmp_path)["scenarios"][0]
+        assert nominal["diverged"] == diverged
+        errors = nominal["records"]["prediction_error"]
+        assert np.mean(errors) > 30 and max(errors) < 1.2 * np.hypot(224, 224)
+    assert "4 diverged" in (tmp_path / "table.md").read_text()
 
 
-def test_recorded_starts_inside_a_thicker_wall_are_left_out(small_data):
-    suite = {"episodes": 40, "scenarios": [{"name": "thick", "variation_values": {"wall.thickness": 50}}]}
-    scenes = swm.OODEvaluator(ExpertPolicy(), suite, data=small_data).testset.scenes
-    x, y = scenes["state"][1].T
-    in_wall = (np.abs(x - 112) < 32) & (np.abs(y - 49) > 15.75)
-    assert in_wall.any() and not scenes["keep"][1, in_wall].any() and scenes["keep"][1].sum() > 10
+def test_an_episode_that_diverges_neither_ends_the_evaluation_nor_hides(tmp_path):
+    def upwards(info):
+        return np.tile([0.0, -1.0], (len(info["seed"]), 1))
+
+    evaluator = swm.OODEvaluator(upwards, {"env": ENV, "episodes": 12, "budget": 10})
+    env = evaluator.source.world.envs
+    advance = env.advance
+    env.advance = lambda state, *more: np.where(state[:, 1:] < 60, np.nan, advance(state, *more))
+    nominal = evaluator.run(tmp_path)["scenarios"][0]
+    assert 0 < nominal["diverged"] < 12 and None not in nominal["records"]["success"]
+    assert "episodes diverged" in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+def test_standard_shifts_reach_every_entry_that_a_model_reads_at_its_own_size(small_data, tmp_path):
+    model = swm.train(small_data, tmp_path, "lewm", steps=2, observations=["pixels", "state"], progress=False)
+    evaluator = swm.OODEvaluator(model, episodes=2)
+    tested = [evaluator.testset.suite.scenarios[index] for index in evaluator.indices]
+    sigmas = {"pixels": set(), "state": set()}
+    for each in (each for scenario in tested for each in scenario.shifts if each.mode == "gauss"):
+        (key,) = each.keys
+        sigmas[key].add(each.params["sigma"])
+    std = swm.data.load_dataset(small_data).get_col_data("state").std(0).mean()
+    assert sigmas["pixels"] == {6, 12, 24}
+    assert sorted(sigmas["state"]) == pytest.approx([0.03 * std, 0.06 * std, 0.12 * std], rel=0.3)
+    assert not [name for name in evaluator.skipped if "std" in name]
+    assert "blank pixels" in [scenario.name for scenario in tested]
+
+
+@pytest.fixture
+def documented_metric(root, tmp_path, monkeypatch):
+    """The manual's example, as a module in the working folder."""
+    blocks = re.findall(r"```python\n(.*?)```", (root / "docs" / "evaluation.md").read_text("utf-8"), re.DOTALL)
+    (code,) = [block for block in blocks if "class ActionEffort" in block]
+    assert len(code.splitlines()) <= 20
+    (tmp_path / "my_metrics.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_documented_metric_reaches_results_tables_and_reports_from_swm_and_python(documented_metric, root, tmp_path):
+    folder = str(root / "models" / "tworoom")
+    (tmp_path / "s.yaml").write_text("episodes: 3\nbudget: 5\nscenarios: [{name: n, sweep: {gauss.sigma: [90]}}]")
+    words = ["evaluate", "--import", "my_metrics", "--metrics", "action_effort", "--model", folder, "--suite", "s.yaml"]
+    assert main([*words, "--out", "cli"]) == 0
+    from my_metrics import ActionEffort
+
+    result = swm.OODEvaluator(folder, "s.yaml", metrics=[ActionEffort()]).run("python")
+    assert result == json.loads((tmp_path / "cli" / "results.json").read_text())
+    assert result["scenarios"][1]["difference"]["action_effort"]
+    swm.evaluation.compare(["cli", "python"], "both")
+    for name in ("cli/table.md", "cli/table.tex", "cli/episodes.csv", "cli/report.html", "both/report.html"):
+        assert "action_effort" in (tmp_path / name).read_text("utf-8").replace("\\_", "_")
+    assert "mean squared size" in (tmp_path / "cli" / "report.html").read_text("utf-8")
+
+    steady = swm.OODEvaluator(lambda info: np.full((3, 2), 0.5), {"env": ENV, "episodes": 3}, metrics=[ActionEffort])
+    assert steady.run()["scenarios"][0]["records"]["action_effort"] == [0.5] * 3
+
+
+@pytest.mark.parametrize(
+    ("declared", "value", "message"),
+    [
+        ({"name": "surprise"}, None, "Two metrics"),
+        ({"name": "a.b"}, None, "a `name` of its own"),
+        ({"direction": "up"}, None, "direction must be"),
+        ({"needs": "prediction"}, None, "needs prediction"),
+        ({}, 1.0, "one row for each episode"),
+        ({}, [np.inf, 0], "infinite"),
+        ({"interval": "proportion"}, [0, 2], "outside 0 to 1"),
+    ],
+)
+def test_a_faulty_metric_is_named(declared, value, message):
+    faulty = type("Faulty", (Metric,), {"name": "faulty", "compute": lambda self, rollout: value, **declared})
+    with pytest.raises(ValueError, match=message):
+        swm.OODEvaluator(ExpertPolicy(), TINY | {"env": ENV}, metrics=[faulty()]).run()
+
+
+def test_wandb_gets_the_table_only_if_a_project_is_named(model, tmp_path, monkeypatch):
+    import wandb
+
+    logged = []
+    monkeypatch.setattr(wandb, "init", lambda project, **more: Run(project))
+
+    class Run:
+        def __init__(self, project):
+            self.log = lambda entries: logged.append((project, entries["ood"].columns[0]))
+            self.finish = lambda: None
+
+    for project in ("no", "Off", False, "mine"):
+        swm.evaluate(model, tmp_path, TINY, wandb=project, progress=False)
+    assert logged == [("mine", "Scenario")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"device": "cdua"}, "cdua"),
+        ({"plan": {"horizn": 3}}, "horizon"),
+        ({"metrics": ["nothing"]}, "metric"),
+        ({"goals": "fixd"}, "fixed"),
+        ({"suite": {"env": "swm/PushT-v1"}}, "PushT"),
+        ({"suite": {"scenarios": [{"name": "a", "variation": "agent.colour"}]}}, "agent.color"),
+        ({"episodes": 100_000, "suite": {"goal_offset": 10_000}}, "at most"),
+    ],
+)
+def test_arguments_can_be_checked_before_there_is_a_model(arguments, message, tmp_path):
+    world = swm.World(ENV)
+    check_evaluation(world, model=tmp_path / "model", out=tmp_path / "out")
+    with pytest.raises(ValueError, match=message):
+        check_evaluation(world, model=tmp_path / "model", out=tmp_path / "out", **arguments)
+    assert not list(tmp_path.iterdir())

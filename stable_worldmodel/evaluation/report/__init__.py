@@ -1,0 +1,1 @@
+"""Results for people: the verdict, tables, figures and the HTML page."""
