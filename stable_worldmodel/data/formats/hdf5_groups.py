@@ -14,7 +14,7 @@ def open_hdf5(path: Path) -> h5py.File:
     import hdf5plugin  # noqa: F401 (registers the filters)
 
     with arrays.reading(path):
-        return h5py.File(path, locking=False)
+        return h5py.File(path)
 
 
 def top_level(path: Path) -> set[str]:
