@@ -163,6 +163,11 @@ def test_bad_actions_are_refused(actions):
         world.step(actions)
 
 
+def test_galilais_pixel_wrappers_name_the_shift_that_replaces_them():
+    with pytest.raises(ImportError, match="'moving_occlusion'"):
+        from stable_worldmodel.wrapper import MovingPatchWrapper  # noqa: F401
+
+
 def test_importing_and_collecting_load_no_torch(tmp_path):
     code = (
         "import sys, stable_worldmodel as swm; assert 'numba' not in sys.modules;"
