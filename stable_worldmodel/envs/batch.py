@@ -124,8 +124,8 @@ class BatchEnv(ABC):
     def frames(self, shape: tuple[int, int], view: View = MAIN_VIEW) -> np.ndarray:
         """The current picture of every env."""
 
-    def prepare(self, max_steps: int, channels_last: bool) -> None:  # noqa: B027 (most envs know what they report)
-        """Called once by a World, with the length of its episodes and the layout that it wants images in."""
+    def prepare(self, max_steps: int, channels_last: bool, draws: bool) -> None:  # noqa: B027 (most know what they report)
+        """Called once by a World: its episodes' length, the layout that it wants images in, and whether it draws."""
 
     def use_renderer(self, name: str) -> None:  # noqa: B027 (most envs have one)
         """Draw with the renderer that a file has recorded, if this env has one of that name."""

@@ -3,7 +3,7 @@
 import copy
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -74,7 +74,8 @@ class GymnasiumBatch(BatchEnv):
     def __init__(self, env_id: str, arguments: Mapping[str, Any]) -> None:
         self._env_id = env_id
         self._arguments = {"max_episode_steps": -1, **arguments}
-        self._generators = GlobalGenerators(used=origin_of(env_id) is not None)
+        is_gymnasiums_own = origin_of(env_id) is None and not gym.spec(env_id).additional_wrappers
+        self._generators = GlobalGenerators(used=not is_gymnasiums_own)
         self._copies: list[_Copy] = []
         self._warned_of: set[str] = set()
         self._add_copies(1)
@@ -90,8 +91,8 @@ class GymnasiumBatch(BatchEnv):
         self.variation_space = self._copies[0].variation_space
         self.bodies = bodies_of(first)
         self.fps = first.metadata.get("render_fps") or self.fps
+        self.single_observation_space = first.observation_space
         self._prepared = False
-        self._name_observations(channels_last=True)
 
     @property
     def envs(self) -> list[gym.Env]:
@@ -101,21 +102,26 @@ class GymnasiumBatch(BatchEnv):
         with self._generators.borrowed():
             self._copies += [_Copy(self._env_id, self._arguments, self._generators) for _ in range(count)]
 
-    def _name_observations(self, channels_last: bool) -> None:
+    def _name_observations(self, channels_last: bool, taken: Collection[str]) -> None:
+        """The first copy has just been reset."""
         own_space = self.envs[0].observation_space
         leaves = flatten(own_space)
-        self._observed = [ObservedEntry.of(key, space, channels_last) for key, space in leaves.items()]
+        self._observed = [ObservedEntry.of(key, space, taken) for key, space in leaves.items()]
+        if channels_last:
+            at_reset = self._copies[0].observation
+            self._observed = [entry.channels_last(at_reset[entry.key]) for entry in self._observed]
         columns = {name: space for entry in self._observed for name, space in entry.spaces().items()}
         self.single_observation_space = own_space if columns == leaves else gym.spaces.Dict(list(columns.items()))
 
-    def prepare(self, max_steps: int, channels_last: bool) -> None:
+    def prepare(self, max_steps: int, channels_last: bool, draws: bool) -> None:
         """Try one episode: an env may mention success or other entries only after some steps, or at its end."""
-        self._name_observations(channels_last)
+        taken = ["pixels"] if draws and channels_last else []  # files of release 0.2.0 have the frame in its place
         generators = self._generators
         generators.with_torch = generators.used and torch_state() is not None
         with generators.borrowed():
             first_observation, infos = self._trial_episode(min(max_steps, _TRIAL_STEPS))
             repeated_observation, _ = self._trial_episode(steps=0)
+            self._name_observations(channels_last, taken)
             if generators.with_torch:
                 generators.with_torch = False
                 torch_before = torch_state()
@@ -129,7 +135,7 @@ class GymnasiumBatch(BatchEnv):
             )
 
         self.has_success = any(key in info for info in infos for key in SUCCESS_KEYS)
-        self._extras, unstorable = info_entries(infos, flatten(self.single_observation_space))
+        self._extras, unstorable = info_entries(infos, [*flatten(self.single_observation_space), *taken])
         self._known_keys = {key for info in infos for key in info}
         self._warn_of(unstorable, "they hold no numbers or text")
         self._prepared = True
@@ -163,7 +169,7 @@ class GymnasiumBatch(BatchEnv):
 
     def reset(self, seeds: np.ndarray, options: Options = None, pins: Factors | None = None) -> None:
         if not self._prepared:
-            self.prepare(max_steps=1, channels_last=True)
+            self.prepare(max_steps=1, channels_last=True, draws=False)
         self._add_copies(len(seeds) - len(self._copies))
         self.seeds = seeds
         self._running = self._copies[: len(seeds)]

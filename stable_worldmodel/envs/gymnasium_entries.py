@@ -1,8 +1,8 @@
 """How what a Gymnasium env reports becomes columns: every entry keeps one name, shape and dtype."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -25,40 +25,71 @@ class ObservedEntry:
 
     Attributes:
         key: its dotted name in the env's observation.
-        column: its name in a World, which differs where the World has an entry of that name itself.
+        columns: its name in a World, or a name for each of the images that it holds.
         layout: how it holds images, if they are to be brought into the usual layout.
     """
 
     key: str
-    column: str
-    space: gym.Space
-    layout: ImageLayout | None
+    columns: tuple[str, ...]
+    space: Any
+    layout: ImageLayout | None = None
 
     @classmethod
-    def of(cls, key: str, space: gym.Space, channels_last: bool) -> "ObservedEntry":
-        column = observation_column(key)
-        layout = None
-        if channels_last and isinstance(space, gym.spaces.Box):
-            is_unit_range = bool(np.all(space.low == 0) and np.all(space.high == 1))
-            has_full_range = space.dtype == np.uint8 and bool(np.all(space.high == 255))
-            if has_full_range or (space.dtype.kind == "f" and is_unit_range):
-                layout = image_layout(space.shape, space.dtype)
-        return cls(key, column.replace("/", "_"), space, None if layout is None or layout.is_usual else layout)
+    def of(cls, key: str, space: gym.Space, taken: Collection[str]) -> "ObservedEntry":
+        """As the env has it. It gets another name only if the World has an entry of that name itself."""
+        column = f"observation.{key}" if key in taken else observation_column(key)
+        return cls(key, (column.replace("/", "_"),), space)
+
+    def channels_last(self, at_reset: Any) -> "ObservedEntry":
+        """With its images, if it holds any, in the usual layout. Its value at a reset tells a history from views."""
+        layout = _layout_of(self.space)
+        if layout is None or layout.is_usual:
+            return self
+        (column,) = self.columns
+        entry = replace(self, layout=layout)
+        *earlier, newest = entry._frames(np.array([at_reset], self.space.dtype))
+        # A stack of past frames begins with copies of the first, or with blanks.
+        if all(np.array_equal(frame, newest) or frame.min() == frame.max() for frame in earlier):
+            return replace(entry, columns=tuple(frame_names(column, layout.count)))
+        if self.space.shape[2:] == (4,):  # colour with alpha or depth
+            return replace(entry, columns=(column, f"{column}.channel_3"))
+        return replace(entry, columns=tuple(f"{column}.{index}" for index in range(layout.count)))
+
+    def _frames(self, rows: np.ndarray) -> list[np.ndarray]:
+        assert self.layout is not None
+        if rows.dtype != np.uint8 and self.space.high.flat[0] == 255:
+            rows = np.rint(rows).clip(0, 255).astype(np.uint8)
+        frames = self.layout.frames(rows)
+        if len(frames) == 4 and len(self.columns) == 2:
+            return [np.concatenate(frames[:3], axis=-1), frames[3]]
+        return frames
 
     def spaces(self) -> dict[str, gym.Space]:
         if self.layout is None:
-            return {self.column: self.space}
-        frame = gym.spaces.Box(0, 255, self.layout.frame_shape, np.uint8)
-        return dict.fromkeys(frame_names(self.column, self.layout.count), frame)
+            return {self.columns[0]: self.space}
+        frames = self._frames(self.space.low[None])
+        boxes = [gym.spaces.Box(0, 255, frame.shape[1:], np.uint8) for frame in frames]
+        return dict(zip(self.columns, boxes, strict=True))
 
     def stack(self, observations: Sequence[Mapping[str, Any]]) -> Arrays:
         values = [observation[self.key] for observation in observations]
         if self.space.shape is None:  # text, or a sequence or graph, which is kept as JSON
-            return {self.column: _texts(values)}
+            return {self.columns[0]: _texts(values)}
         rows = np.array(values, self.space.dtype)
         if self.layout is None:
-            return {self.column: rows}
-        return dict(zip(frame_names(self.column, self.layout.count), self.layout.frames(rows), strict=True))
+            return {self.columns[0]: rows}
+        return dict(zip(self.columns, self._frames(rows), strict=True))
+
+
+def _layout_of(space: gym.Space) -> ImageLayout | None:
+    """Only what spans 0 to 255, or in floats 0 to 1, can be an image."""
+    if not isinstance(space, gym.spaces.Box) or (space.low != 0).any():
+        return None
+    spans_bytes = (space.high == 255).all()
+    spans_unit = space.dtype.kind == "f" and (space.high == 1).all()
+    if not spans_bytes and not spans_unit:
+        return None
+    return image_layout(space.shape, np.uint8 if space.dtype == np.uint8 else float)
 
 
 @dataclass(frozen=True)
@@ -101,9 +132,8 @@ def flat_info(info: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def info_entries(infos: Sequence[Mapping[str, Any]], observed: Iterable[str]) -> tuple[list[InfoEntry], list[str]]:
+def info_entries(infos: Sequence[Mapping[str, Any]], taken: Collection[str]) -> tuple[list[InfoEntry], list[str]]:
     """The entries that a trial episode's infos hold, and the keys of those that no column can hold."""
-    observed = set(observed)
     entries = []
     unstorable = []
     for key in dict.fromkeys(key for info in infos for key in info):
@@ -114,7 +144,7 @@ def info_entries(infos: Sequence[Mapping[str, Any]], observed: Iterable[str]) ->
         if form is None:
             unstorable.append(key)
         else:
-            column = f"info.{key}" if is_reserved(key) or key in observed else key
+            column = f"info.{key}" if is_reserved(key) or key in taken else key
             entries.append(InfoEntry(key, column.replace("/", "_"), *form))
     return entries, unstorable
 

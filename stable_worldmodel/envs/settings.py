@@ -85,7 +85,7 @@ class WorldSettings:
         env = make_batch(name, **self.env_kwargs)
         if self.renderer and "renderer" not in self.env_kwargs:
             env.use_renderer(self.renderer)
-        env.prepare(self.max_episode_steps, self.channels_last)
+        env.prepare(self.max_episode_steps, self.channels_last, draws=self.image_shape is not None)
         return env
 
     def import_origin(self) -> None:

@@ -271,7 +271,9 @@ class Simulator(BatchEnv):
 
     @property
     def goal_images(self) -> dict[str, str]:
-        return {column: view.goal_column for column, view in self.views.items() if view.kind == "pixels"}
+        names = {column: view.goal_column for column, view in self.views.items() if view.kind == "pixels"}
+        own_entries = getattr(self.single_observation_space, "spaces", ())
+        return {column: f"{name}_image" if name in own_entries else name for column, name in names.items()}
 
     def frames(self, shape: tuple[int, int], view: View = MAIN_VIEW) -> np.ndarray:
         return self.render_view(self.state, {**self.factors, STEP: self.steps}, shape, view)

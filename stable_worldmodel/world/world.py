@@ -70,12 +70,13 @@ class World:
         arguments = {**(env_kwargs or {}), **keywords}
         scene = StoredScene.read(name) if registry.is_scene_file(name) else None
         env = make_batch(name, **arguments)
-        env.prepare(max_episode_steps, channels_last)
+        frame_size = _frame_size(image_shape, env)
+        env.prepare(max_episode_steps, channels_last, draws=frame_size is not None)
         typed_module, _ = registry.split_module(str(env_name))
         settings = WorldSettings(
             env_name=name,
             env_kwargs=arguments,
-            image_shape=_frame_size(image_shape, env),
+            image_shape=frame_size,
             max_episode_steps=max_episode_steps,
             shifts=tuple(as_specs(shifts)),
             terminate_on_success=terminate_on_success,

@@ -123,35 +123,59 @@ def test_nan_ends_only_its_own_episode():
     assert np.isfinite(episodes.columns["observation"]).all()
 
 
-OLDER, NEWEST = np.random.default_rng(0).integers(0, 256, (2, 20, 24, 3), np.uint8)
+FRAMES = np.random.default_rng(0).integers(0, 256, (2, 20, 24, 3), np.uint8)
+GREY = FRAMES[..., :1]
+LAYOUTS = {
+    "channels first": (FRAMES, lambda old, new: new.transpose(2, 0, 1)),
+    "grey": (GREY, lambda old, new: new[..., 0]),
+    "grey, channel first": (GREY, lambda old, new: new[None, ..., 0]),
+    "floats to 1": (FRAMES, lambda old, new: np.float32(new / 255)),
+    "floats to 255": (FRAMES, lambda old, new: np.float32(new)),
+    "stack": (FRAMES, lambda old, new: np.stack([old, new])),
+    "stack, channels first": (FRAMES, lambda old, new: np.stack([old, new]).transpose(0, 3, 1, 2)),
+    "stack, grey": (GREY, lambda old, new: np.stack([old, new])[..., 0]),
+    "stack, grey along the channels": (GREY, lambda old, new: np.concatenate([old, new], -1)),
+    "stack along the channels": (FRAMES, lambda old, new: np.concatenate([old, new], -1)),
+    "stack along the channels, first": (FRAMES, lambda old, new: np.concatenate([old, new], -1).transpose(2, 0, 1)),
+}
 
 
-@pytest.mark.parametrize(
-    ("value", "newest", "older"),
-    [
-        (NEWEST.transpose(2, 0, 1), NEWEST, None),
-        (NEWEST[..., 0], NEWEST[..., :1], None),
-        (NEWEST[None, ..., 0], NEWEST[..., :1], None),
-        (np.float32(NEWEST / 255), NEWEST, None),
-        (np.stack([OLDER, NEWEST]), NEWEST, OLDER),
-        (np.stack([OLDER, NEWEST]).transpose(0, 3, 1, 2), NEWEST, OLDER),
-        (np.stack([OLDER, NEWEST])[..., 0], NEWEST[..., :1], OLDER[..., :1]),
-        (np.stack([OLDER[..., 0], NEWEST[..., 0]], -1), NEWEST[..., :1], OLDER[..., :1]),
-        (np.concatenate([OLDER, NEWEST], -1), NEWEST, OLDER),
-        (np.concatenate([OLDER, NEWEST], -1).transpose(2, 0, 1), NEWEST, OLDER),
-    ],
-    ids=lambda value: str(np.shape(value)),
-)
-def test_images_arrive_channels_last_whatever_their_layout(value, newest, older):
-    space = gym.spaces.Box(0, 255 if value.dtype == np.uint8 else 1, value.shape, value.dtype)
-    world = world_of(space, lambda env: value)
-    observation, _ = world.reset(seed=0)
-    np.testing.assert_array_equal(observation.pop("observation")[0], newest)
-    np.testing.assert_equal(observation, {} if older is None else {"observation.previous_1": older[None]})
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_images_arrive_channels_last_whatever_their_layout(layout):
+    (first, second), arrange = LAYOUTS[layout]
+    value = arrange(first, second)
+    space = gym.spaces.Box(0, 255 if value.max() > 1 else 1, value.shape, value.dtype)
+    world = world_of(space, lambda env: arrange(first, second if env.t else first))
+    world.reset(seed=0)
+    observation, _ = world.step()
+    np.testing.assert_array_equal(observation.pop("observation")[0], second)
+    np.testing.assert_equal(observation, {"observation.previous_1": first[None]} if "stack" in layout else {})
     assert world.envs.default_observations == ("observation",)
 
     of_release_0_2 = recorded_world({"env_name": world.env_name})
-    np.testing.assert_array_equal(of_release_0_2.reset(seed=0)[0]["observation"][0], value)
+    of_release_0_2.reset(seed=0)
+    np.testing.assert_array_equal(of_release_0_2.step()[0]["observation"][0], value)
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (FRAMES, {"observation.0": FRAMES[0], "observation.1": FRAMES[1]}),
+        (np.concatenate([FRAMES[0], GREY[1]], -1), {"observation": FRAMES[0], "observation.channel_3": GREY[1]}),
+    ],
+    ids=["two cameras", "colour and depth"],
+)
+def test_pictures_that_are_no_history_are_all_read(value, expected):
+    world = world_of(gym.spaces.Box(0, 255, value.shape, np.uint8), lambda env: value)
+    np.testing.assert_equal({key: rows[0] for key, rows in world.reset(seed=0)[0].items()}, expected)
+    assert world.envs.default_observations == tuple(expected)
+
+
+def test_an_observed_picture_is_kept_beside_the_rendered_one():
+    space = gym.spaces.Dict(pixels=gym.spaces.Box(0, 255, FRAMES[0].shape, np.uint8))
+    world = world_of(space, lambda env: {"pixels": FRAMES[0]}, image_shape=FRAMES.shape[1:3])
+    world.envs.envs[0].unwrapped.render_at = lambda shape: FRAMES[1]
+    np.testing.assert_equal(world.reset(seed=0)[0], {"observation.pixels": FRAMES[:1], "pixels": FRAMES[1:]})
 
 
 def recorded_world(record):
