@@ -86,13 +86,13 @@ class FlatSimulator(Simulator):
         if not np.count_nonzero(number):
             return
         outline, size, start = self.distractor_looks(scene, factors)
-        steps = scenery.steps_of(factors)
-        places = scenery.distractor_places(start, factors["distractor.speed"], steps, count=number.max())
+        count = number.max()
+        places = scenery.distractor_places(start, factors["distractor.speed"], scenery.steps_of(factors), count)
         top_left = scene.view[:2]
-        extent = scene.view[2:] - top_left
-        for k in range(number.max()):
-            position = top_left + places[:, k] * extent
-            scene.add(outline, factors["distractor.color"], position, np.where(k < number, size, 0), part="distractor")
+        positions = top_left + places * (scene.view[2:] - top_left)
+        sizes = np.where(np.arange(count)[:, None] < number, size, 0)
+        for k in range(count):
+            scene.add(outline, factors["distractor.color"], positions[:, k], sizes[k], part="distractor")
 
     def distractor_looks(self, scene: Scene, factors: Factors) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Their outline, their size in the scene's units, and where they start in shares of the view."""

@@ -24,6 +24,7 @@ from stable_worldmodel.rendering.flat_painting import (
 TILES_ACROSS = 4
 """How many times a pattern repeats across the view."""
 
+_USUAL_ITEMS = 16
 _COLOR = slice(RED, BLUE + 1)
 _POSITION = slice(X, Y + 1)
 
@@ -92,7 +93,7 @@ class Scene:
         self.view = np.array(view, float)
         self._background = background
         self._outlines = outlines
-        self._items: list[np.ndarray] = []
+        self._rows = np.empty((_USUAL_ITEMS, len(background), ITEM_SIZE))
         self._parts: list[str] = []
         self._backdrop_items = 0
         self._patterns: dict[str, np.ndarray] = {}
@@ -101,6 +102,11 @@ class Scene:
 
     def __len__(self) -> int:
         return len(self._background)
+
+    @property
+    def _items(self) -> np.ndarray:
+        """(items, frames, ITEM_SIZE), back to front."""
+        return self._rows[: len(self._parts)]
 
     def add(
         self,
@@ -117,19 +123,20 @@ class Scene:
         Args:
             part: the name under which it takes a pattern and shows in masks.
         """
-        item = np.empty((len(self._background), ITEM_SIZE))
+        if len(self._parts) == len(self._rows):
+            self._rows = np.concatenate([self._rows, np.empty_like(self._rows)])
+        item = self._rows[len(self._parts)]
         item[:, OUTLINE] = outline
         item[:, _COLOR] = color
         item[:, _POSITION] = position
         item[:, ANGLE] = angle
         item[:, SCALE_X] = size
         item[:, SCALE_Y] = size if height is None else height
-        self._items.append(item)
         self._parts.append(part)
 
     def backdrop(self) -> None:
         """What was added so far rarely changes from one frame to the next, so it is painted only then."""
-        self._backdrop_items = len(self._items)
+        self._backdrop_items = len(self._parts)
 
     def set_pattern(self, part: str, numbers: np.ndarray) -> None:
         """Cover a part with each frame's pattern from `textures`."""
@@ -141,7 +148,7 @@ class Scene:
         reach = 2 * max(abs(right - left), abs(bottom - top))
         centre = ((left + right) / 2, (top + bottom) / 2)
         self.add(BOX, self._background, centre, np.where(numbers > 0, reach, 0), part="background")
-        self._items.insert(0, self._items.pop())
+        self._items[:] = np.roll(self._items, 1, axis=0)
         self._parts.insert(0, self._parts.pop())
         self._backdrop_items += 1
         self.set_pattern("background", numbers)
@@ -163,33 +170,32 @@ class Scene:
         angle = np.radians(roll if y_is_up else -roll, dtype=float)
         cos = np.cos(angle)
         sin = np.sin(angle)
-        for item in self._items:
-            x, y = (item[:, _POSITION] - centre - offset).T
-            # Added as a change, so that a frame whose camera stays put keeps its exact positions.
-            item[:, X] += (cos - 1) * x - sin * y - offset[:, 0]
-            item[:, Y] += sin * x + (cos - 1) * y - offset[:, 1]
-            item[:, ANGLE] += angle
+        items = self._items
+        x = items[..., X] - centre[0] - offset[:, 0]
+        y = items[..., Y] - centre[1] - offset[:, 1]
+        # Added as a change, so that a frame whose camera stays put keeps its exact positions.
+        items[..., X] += (cos - 1) * x - sin * y - offset[:, 0]
+        items[..., Y] += sin * x + (cos - 1) * y - offset[:, 1]
+        items[..., ANGLE] += angle
 
     def draw(self, shape: tuple[int, int], smooth: bool = True) -> np.ndarray:
         """(frames, height, width, 3) uint8. Unless `smooth`, edges are not anti-aliased."""
-        items = self._stacked_items()
+        items = self._items
         background = self._background
         surfaces = self._surfaces(items, shape) if self._patterns or self._pictures else None
         if self._light is not None:
             background = np.rint(background * self._light)
+            items = items.copy()
             items[..., _COLOR] = np.rint(items[..., _COLOR] * self._light)
         return self._paint(shape, background, items, smooth, surfaces)
 
     def masks(self, shape: tuple[int, int], parts: Sequence[str]) -> np.ndarray:
         """(frames, height, width) uint8: i where `parts[i - 1]` covers most of the pixel, and else 0."""
-        items = self._stacked_items()
+        items = self._items.copy()
         for item, part in zip(items, self._parts, strict=True):
             item[:, _COLOR] = parts.index(part) + 1 if part in parts else 0
         painted = self._paint(shape, np.zeros((len(self), 3)), items, smooth=False, surfaces=None)
         return painted[..., 0].copy()
-
-    def _stacked_items(self) -> np.ndarray:
-        return np.array(self._items).reshape(len(self._items), len(self), ITEM_SIZE)
 
     def _surfaces(self, items: np.ndarray, shape: tuple[int, int]) -> Surfaces:
         light = np.ones((len(self), 3)) if self._light is None else self._light

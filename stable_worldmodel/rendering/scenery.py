@@ -89,6 +89,8 @@ def distractor_places(position: np.ndarray, speed: np.ndarray, steps: np.ndarray
     Args:
         position: (frames, 3, 2), where the first three start. Further ones start at fixed offsets from those.
     """
+    if count <= TRAINING_DISTRACTORS and not np.count_nonzero(speed):
+        return position[:, :count]
     numbers = np.arange(count)
     rounds, slots = np.divmod(numbers, TRAINING_DISTRACTORS)
     start = position[:, slots] + rounds[:, None] * _SPREAD

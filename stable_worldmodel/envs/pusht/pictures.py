@@ -14,11 +14,19 @@ from stable_worldmodel.variation import Factors
 _OUTLINES = Outlines(circle(shapes.CIRCLE_RADIUS), *(rectangles(*boxes) for boxes in shapes.BOXES[1:]))
 OUTLINE_OF_SHAPE = np.array([*(Outlines.FIRST + np.arange(shapes.COUNT)), *HELD_OUT_DISTRACTOR_OUTLINES])
 
-_WALL_COLOR = (211, 211, 211)
+_WALL_COLOR = np.full(3, 211.0)
 _WALL_RADIUS = 2
 _WALL_LINES = (INSIDE[0] - _WALL_RADIUS, INSIDE[1] + _WALL_RADIUS)
 _MIDDLE = sum(INSIDE) / 2
 _WALL_HALF_LENGTH = _WALL_LINES[1] + _WALL_RADIUS - _MIDDLE
+_WALLS = [
+    wall
+    for line in _WALL_LINES
+    for wall in (
+        (np.array([line, _MIDDLE]), _WALL_RADIUS, _WALL_HALF_LENGTH),
+        (np.array([_MIDDLE, line]), _WALL_HALF_LENGTH, _WALL_RADIUS),
+    )
+]
 
 _FILL_GAIN = 1.2
 _EDGE_RADIUS = 2
@@ -31,9 +39,8 @@ def empty_scene(factors: Factors) -> Scene:
 
 
 def add_walls(scene: Scene) -> None:
-    for line in _WALL_LINES:
-        scene.add(BOX, _WALL_COLOR, (line, _MIDDLE), size=_WALL_RADIUS, height=_WALL_HALF_LENGTH, part="wall")
-        scene.add(BOX, _WALL_COLOR, (_MIDDLE, line), size=_WALL_HALF_LENGTH, height=_WALL_RADIUS, part="wall")
+    for middle, half_width, half_height in _WALLS:
+        scene.add(BOX, _WALL_COLOR, middle, half_width, height=half_height, part="wall")
 
 
 def _marker_scale(factors: Factors) -> np.ndarray:

@@ -140,16 +140,14 @@ def gap(agent: np.ndarray, own: int, radius: float, block: np.ndarray, part: int
     # Two boxes that are apart are so along a side of one; a disc and a box may also be so towards a corner.
     for k in range(8):
         if k < 4:
-            tip = block[part, k]
-            tail = block[part, k - 1]
+            ux = block[part, k, 0] - block[part, k - 1, 0]
+            uy = block[part, k, 1] - block[part, k - 1, 1]
         elif radius > 0:
-            tip = block[part, k - 4]
-            tail = agent[own, 0]
+            ux = block[part, k - 4, 0] - agent[own, 0, 0]
+            uy = block[part, k - 4, 1] - agent[own, 0, 1]
         else:
-            tip = agent[own, k - 4]
-            tail = agent[own, k - 5]
-        ux = tip[0] - tail[0]
-        uy = tip[1] - tail[1]
+            ux = agent[own, k - 4, 0] - agent[own, k - 5, 0]
+            uy = agent[own, k - 4, 1] - agent[own, k - 5, 1]
         length = math.sqrt(ux * ux + uy * uy)
         if length > 0:
             ux /= length
