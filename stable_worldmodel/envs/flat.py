@@ -57,7 +57,7 @@ class FlatSimulator(Simulator):
     ) -> None:
         """Set `variation_space` to the env's own factors and those of the scenery.
 
-        The word `all` stands for the env's own. Frames with scenery hardly compress, so it is drawn only when named.
+        The scenery's are `extras`, which the word `all` leaves out: frames that show them hardly compress.
 
         Args:
             backgrounds: a folder of pictures for `background.image`; by default they are generated.
@@ -73,7 +73,7 @@ class FlatSimulator(Simulator):
             **scenery.distractor_factors(len(DISTRACTOR_OUTLINES), len(HELD_OUT_DISTRACTOR_OUTLINES)),
         }
         added = {key: factor for key, factor in shared.items() if key not in factors}
-        self.variation_space = spaces.Dict({**factors, **added}, constraints, always, curated=factors)
+        self.variation_space = spaces.Dict({**factors, **added}, constraints, always, extras=added)
 
     @staticmethod
     def distractor_contrast(*behind: str) -> list[Constraint]:

@@ -1,6 +1,7 @@
 import json
 
 import gymnasium as gym
+import h5py
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -9,6 +10,7 @@ import stable_worldmodel as swm
 from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.envs.drawing import BOX, DISC, Scene
 from stable_worldmodel.envs.pusht import shapes
+from stable_worldmodel.episode import factors_of
 
 
 def pusht(state, goal=None, **values):
@@ -111,3 +113,76 @@ def test_collection_policies_cover_the_state_space():
     assert np.histogram2d(*state.T, 6, [(21, 203)] * 2)[0].min() > len(state) / 36 / 10
     state = swm.World("swm/PushT-v1").rollout(episode_seeds(0, range(200))).columns["state"]
     assert np.histogramdd(state[:, 2:5], 4, [(60, 450), (60, 450), (0, 2 * np.pi)])[0].min() > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("swm/TwoRoom-v1", {"state": [112, 150]}),
+        ("swm/TwoRoom-v1", {"state": [5, 150]}),
+        ("swm/TwoRoom-v1", {"target_state": [110, 150]}),
+        ("swm/PushT-v1", {"goal_state": [40, 40, 700, 256, 0, 0, 0]}),
+        ("swm/PushT-v1", {"goal_state": [40, 40, 256, 480, 0, 0, 0]}),
+        ("swm/PushT-v1", {"state": [256, 271, 256, 256, 0, 0, 0]}),
+        ("swm/PushT-v1", {"state": [-30, 40, 256, 256, 0, 0, 0]}),
+        ("swm/PushT-v1", {"variation_values": {"goal.position": [500, 500]}}),
+        ("swm/MountainCarControl-v0", {"state": [3, 0]}),
+    ],
+)
+def test_impossible_states_and_goals_are_refused(name, options):
+    with pytest.raises(ValueError, match="arena"):
+        swm.World(name, image_shape=None).reset(seed=0, options=options)
+
+
+def test_a_drawn_wall_gives_way_to_a_given_state():
+    options = {"state": [95, 150], "variation": ["wall.thickness", "agent.radius"]}
+    _, info = swm.World("swm/TwoRoom-v1", 200, None).reset(seed=0, options=options)
+    assert (info["variation.wall.thickness"] // 2 + info["variation.agent.radius"][:, 0] <= 112 - 95 + 1e-3).all()
+
+
+@pytest.mark.parametrize("name", ["swm/PushT-v1", "swm/TwoRoom-v1"])
+def test_what_stepping_reaches_is_valid(name):
+    world = swm.World(name, image_shape=None, terminate_on_success=False)
+    columns = world.rollout(episode_seeds(0, range(100)), {"variation": "all"}).columns
+    factors = {key: values[:] for key, values in factors_of(columns).items()}
+    assert world.envs.valid(columns["sim_state"][:], factors).all()
+
+
+@pytest.mark.parametrize("name", ["swm/PushT-v1", "swm/PushT-Discrete-v1"])
+def test_the_expert_puts_the_block_on_the_marker(name):
+    world = swm.World(name, image_shape=None)
+    world.set_policy("expert")
+    assert world.evaluate(50, seed=0)["success_rate"] >= 90
+    assert world.evaluate(20, seed=0, options={"goal_state": [400, 100, 200, 300, 2, 0, 0]})["success_rate"] >= 80
+
+
+def test_a_discrete_action_is_a_distance_and_a_direction():
+    world = swm.World("swm/PushT-Discrete-v1", 3, None)
+    world.reset(seed=0, options={"state": [256, 256, 100, 60, 0, 0, 0]})
+    moves = (world.step([[0, 0], [15, 4], [7, 3]])[1]["state"][:, :2] - 256) / 29.57
+    # As measured in galilai-group/stable-worldmodel.
+    assert moves == pytest.approx(np.array([[0.0306, 0.0061], [-0.189, 0.9501], [0.0914, 0.4597]]), abs=1e-3)
+
+
+def mean_error_off_the_background(ours, theirs):
+    shown = (ours != 255).any(-1) | (theirs != 255).any(-1)
+    return np.abs(ours.astype(float) - theirs)[shown].mean()
+
+
+def test_the_galilai_style_draws_that_librarys_pusht(shared_data):
+    env = swm.envs.make_batch("swm/PushT-v1", style="galilai")
+    with h5py.File(shared_data / "peer-pusht.h5") as file:
+        colors = {key: file[f"variation.{key}"][:].astype(np.uint8) for key in ("agent.color", "block.color")}
+        assert mean_error_off_the_background(env.render(file["state"][:], colors, (32, 32)), file["pixels"][:]) < 1
+
+
+def test_the_galilai_style_draws_that_librarys_two_room():
+    expected = np.full((224, 224, 3), 255.0)
+    expected[:35, 107:118] = expected[64:, 107:118] = 0
+    for line in (slice(10, 14), slice(210, 214)):
+        expected[line] = expected[:, line] = 0
+    y, x = np.ogrid[:224, :224]
+    blob = np.exp(-((x - 98.4) ** 2 + (y - 150) ** 2) / (2 * 7**2))[..., None]
+    expected += blob * ((255, 0, 0) - expected)
+    world = swm.World("swm/TwoRoom-v1", style="galilai")
+    assert np.abs(world.reset(seed=0, options={"state": [98.4, 150]})[0]["pixels"][0] - expected).max() < 1.5

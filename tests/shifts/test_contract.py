@@ -84,3 +84,9 @@ def test_goal_and_clean_observation_stay_intact(mode):
     assert np.array_equal(observation["goal"], clean["goal"])
     np.testing.assert_equal({key: info[key] for key in clean}, clean)
     assert world.single_observation_space.contains({key: values[0] for key, values in observation.items()})
+
+
+def test_a_recording_read_at_a_stride_is_the_same_there(mode):
+    every, some = (shift_episodes(rollout([]), [spec(mode)], ["pixels"], SEEDS, stride=n) for n in (1, 4))
+    read = every.columns["step_idx"] % 4 == 0
+    assert np.array_equal(every.columns["pixels"][read], some.columns["pixels"][read])

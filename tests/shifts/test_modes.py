@@ -139,6 +139,36 @@ def test_spatial_shifts():
     assert (coarse[16:20, 8:12] == 16).all() and coarse.sum() == 16 * 16 * 3
 
 
+def test_motion_blur_smears_along_its_direction():
+    dot = np.zeros(IMAGE.shape)
+    dot[16, 8] = 255
+    smeared = image("motion_blur", dot, length=4, degrees=0)[0, 0, :, :, 0]
+    assert smeared[16, 6:11].tolist() == [51] * 5 and smeared.sum() == 255
+    rising = np.argwhere(image("motion_blur", dot, length=6, degrees=45)[0, 0, :, :, 0])
+    assert rising[[0, -1]].tolist() == [[14, 10], [18, 6]]
+    assert (image("motion_blur", 200, episodes=8, length=90) == 200).all()
+
+
+def test_fog_lets_its_share_of_the_scene_through():
+    shows = 1 - image("fog", 0, steps=2, episodes=100, density=1, color="white") / 255
+    assert -np.log(shows).mean() == pytest.approx(1, abs=0.05)
+    assert np.array_equal(shows[0], shows[1]) and shows[0].std(axis=(1, 2)).min() > 0.05
+
+
+def test_jpeg_is_what_a_file_of_that_quality_holds(tmp_path):
+    frame = np.random.default_rng(0).integers(0, 256, IMAGE.shape).astype(np.uint8)
+    Image.fromarray(frame).save(tmp_path / "a.jpg", quality=15)
+    with Image.open(tmp_path / "a.jpg") as file:
+        assert np.array_equal(image("jpeg", frame, quality=15)[0, 0], file)
+    assert np.array_equal(image("jpeg", frame, quality=100)[0, 0], frame)
+    gray = gym.spaces.Box(0, 1, (32, 32, 1), np.float32)
+    assert observe("jpeg", np.full((1, 1, 32, 32, 1), 0.5), gray) == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_blank_camera_shows_nothing():
+    assert not image("blank", (9, 99, 200)).any()
+
+
 def test_occlusion_has_its_area_and_moves_only_if_asked():
     fixed, moving = (
         image(mode, 0, 40, 5, size=0.25, color="red")[..., 0] > 0 for mode in ("occlusion", "moving_occlusion")
