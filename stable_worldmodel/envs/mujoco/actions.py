@@ -132,26 +132,34 @@ class _Actuator:
         return _either_way(float(f"{force:.2g}"))
 
 
-def holding_setpoints(model: mujoco.MjModel, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The position servos, and the (poses, servos) setpoints at which they exert no force."""
-    bias = model.actuator_biasprm
-    affine = (model.actuator_biastype == int(mjtBias.mjBIAS_AFFINE)) & (bias[:, 1] < 0)
-    scaled = affine & (model.actuator_gaintype == int(mjtGain.mjGAIN_FIXED)) & (model.actuator_gainprm[:, 0] != 0)
-    by_position = [
+def _is_affine_servo(model: mujoco.MjModel) -> np.ndarray:
+    pulls_back = (model.actuator_biastype == int(mjtBias.mjBIAS_AFFINE)) & (model.actuator_biasprm[:, 1] < 0)
+    return pulls_back & (model.actuator_gaintype == int(mjtGain.mjGAIN_FIXED)) & (model.actuator_gainprm[:, 0] != 0)
+
+
+def position_servos(model: mujoco.MjModel) -> np.ndarray:
+    """The actuators that drive their transmission to a setpoint."""
+    declared = [
         count > 0 and mujoco.mj_actuatorInputName(model, index, 0) == "pos"
         for index, count in enumerate(model.actuator_ctrlnum)
     ]
-    servos = np.flatnonzero(scaled | np.array(by_position, bool) | (model.actuator_plugin >= 0))
+    return np.flatnonzero(_is_affine_servo(model) | np.array(declared, bool) | (model.actuator_plugin >= 0))
+
+
+def holding_setpoints(model: mujoco.MjModel, poses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The position servos, and the (poses, servos) setpoints at which they exert no force."""
+    servos = position_servos(model)
     setpoints = np.zeros((len(poses), len(servos)))
+    if not len(servos):
+        return servos, setpoints
     data = mujoco.MjData(model)
-    for row in range(len(poses) if len(servos) else 0):
-        data.qpos = poses[row]
+    for pose, lengths in zip(poses, setpoints, strict=True):
+        data.qpos = pose
         mujoco.mj_fwdPosition(model, data)
-        setpoints[row] = data.actuator_length[model.actuator_outadr[servos]]
-    for column, servo in enumerate(servos):
-        if scaled[servo]:
-            setpoints[:, column] = -(bias[servo, 0] + bias[servo, 1] * setpoints[:, column])
-            setpoints[:, column] /= model.actuator_gainprm[servo, 0]
+        lengths[:] = data.actuator_length[model.actuator_outadr[servos]]
+    affine = _is_affine_servo(model)[servos]
+    offset, stiffness = model.actuator_biasprm[servos[affine], :2].T
+    setpoints[:, affine] = -(offset + stiffness * setpoints[:, affine]) / model.actuator_gainprm[servos[affine], 0]
     return servos, setpoints
 
 

@@ -22,6 +22,7 @@ from stable_worldmodel.envs.mujoco.actions import (
     unit_bounds,
 )
 from stable_worldmodel.envs.mujoco.base import ModelEnv, Picture
+from stable_worldmodel.envs.mujoco.exploration import ExplorePolicy
 from stable_worldmodel.envs.mujoco.factors.friction import pair_with_floor
 from stable_worldmodel.envs.mujoco.loading import load_model
 from stable_worldmodel.envs.mujoco.parts import driven_bodies, find_parts, ground
@@ -111,6 +112,8 @@ class MujocoEnv(ModelEnv):
         self.setup(spec, model, found, frame_skip, Picture(camera, renderer, backgrounds, hidden))
 
         self._reset_noise = reset_noise
+        if type(self).advance is MujocoEnv.advance:  # otherwise an action may mean something else
+            self.policies = {"default": ExplorePolicy, **self.policies}
         if isinstance(tolerance, dict):
             if not tolerance:
                 raise ValueError("tolerance names no body, site or joint, so every state would be the goal.")

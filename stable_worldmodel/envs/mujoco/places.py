@@ -19,7 +19,7 @@ class Places:
 
     def __init__(self, model: mujoco.MjModel) -> None:
         self._model = model
-        self._data = mujoco.MjData(model)
+        self.data = mujoco.MjData(model)
         self.bodies = {model.body(i).name or f"body{i}": i for i in range(1, model.nbody)}
         self._sites = {model.site(i).name: i for i in range(model.nsite) if model.site(i).name}
         self.joints: dict[str, int] = {}
@@ -62,7 +62,7 @@ class Places:
 
     def kinematics(self, fields: Sequence[str], qpos: np.ndarray, mocap_pos: np.ndarray | None = None) -> Arrays:
         """Fields of MjData that follow from the pose alone, for each row."""
-        data = self._data
+        data = self.data
         live = [getattr(data, field) for field in fields]
         found = [np.empty((len(qpos), *values.shape)) for values in live]
         for row in range(len(qpos) if fields else 0):

@@ -15,6 +15,7 @@ from stable_worldmodel._internal.quiet import quiet
 from stable_worldmodel._internal.settings import between, typed
 from stable_worldmodel.envs.base import Outcome
 from stable_worldmodel.envs.mujoco.base import Picture
+from stable_worldmodel.envs.mujoco.exploration import ExplorePolicy
 from stable_worldmodel.envs.mujoco.tasks.hosted import Hosted, Kept, Step
 from stable_worldmodel.envs.mujoco.visuals import DEFAULT_RENDERER, CameraSetting
 from stable_worldmodel.envs.recipe import ModelRecipe, Recipe
@@ -161,7 +162,7 @@ class DMReacher(DMControl):
 
     tolerance = dict.fromkeys(("shoulder", "wrist"), 2 * np.sin(0.05 / 2))  # the chord of 0.05 rad
     objects = ("shoulder", "wrist")
-    policies = {"expert": ReacherExpert}  # noqa: RUF012
+    policies = {"default": ExplorePolicy, "expert": ReacherExpert}  # noqa: RUF012
     has_success = True
     recipe = Recipe(
         warmup=40,

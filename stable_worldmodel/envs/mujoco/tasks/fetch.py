@@ -21,13 +21,14 @@ from stable_worldmodel.variation import Factors
 _WHOLE_ROBOT = {"lookat": (1.25, 0.75, 0.55), "distance": 1.5, "azimuth": 150, "elevation": -25}
 _CAMERAS = {
     "Reach": {"lookat": (1.34, 0.75, 0.55), "distance": 0.8, "azimuth": 150, "elevation": -25},
-    "Push": {"lookat": (1.35, 0.75, 0.42), "distance": 0.75, "azimuth": 180, "elevation": -55},
-    "Slide": {"lookat": (1.3, 0.75, 0.41), "distance": 1.0, "azimuth": 180, "elevation": -45},
-    "PickAndPlace": {"lookat": (1.35, 0.75, 0.56), "distance": 0.8, "azimuth": 180, "elevation": -35},
+    "Push": {"lookat": (1.36, 0.75, 0.44), "distance": 0.7, "azimuth": 180, "elevation": -33},
+    "Slide": {"lookat": (1.25, 0.75, 0.42), "distance": 1.0, "azimuth": 120, "elevation": -30},
+    "PickAndPlace": {"lookat": (1.35, 0.75, 0.58), "distance": 0.8, "azimuth": 180, "elevation": -28},
 }
 _ARM = ("shoulder_pan", "shoulder_lift", "upperarm_roll", "elbow_flex", "forearm_roll", "wrist_flex", "wrist_roll")
 _FINGERS = ("robot0:r_gripper_finger_joint", "robot0:l_gripper_finger_joint")
 _HALF_BLOCK = 0.025
+_RED = (0.9, 0.15, 0.15, 1.0)
 _IK_STEPS = 8
 
 
@@ -38,7 +39,7 @@ class Fetch(GoalTask):
         flat: join observation and desired goal into one vector.
         pixels: a World draws by default.
         show_target: draw the suite's marker, which gives its goal away.
-        revision: 1 has the camera of version 0.2, which shows the whole robot.
+        revision: 1 looks as in version 0.2: the camera shows the whole robot, and the object is black.
     """
 
     recipe = Recipe(
@@ -88,6 +89,8 @@ class Fetch(GoalTask):
         gripper = env.model.body("robot0:gripper_link").id
         kept = [Kept(env, "goal"), Kept(env.model, "site_pos", self._marker)]
         kept += [Kept(env.data, name, gripper) for name in ("xpos", "xquat")]
+        if env.has_object and revision > 1:  # the suite's is as black as the fingers that hold it
+            env.model.geom("object0").rgba = _RED
         if camera is None:
             camera = _WHOLE_ROBOT if revision == 1 else _CAMERAS[self._kind]
         picture = Picture(camera, renderer, backgrounds, hidden=() if show_target else ("target", "robot0_mocap"))

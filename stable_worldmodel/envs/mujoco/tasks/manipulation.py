@@ -79,7 +79,7 @@ class Cube(Hosted):
             spec = mujoco.MjSpec.from_string(files.to_string(env.mjcf_model), assets=files.get_assets(env.mjcf_model))
             self.single_action_space = env.action_space
         self._env = env
-        self._arm = Arm(env)
+        self.arm = Arm(env)
         self._pad = env.data.body("ur5e/robotiq/right_pad").cfrc_ext
         self._pinch = env.data.site(env._pinch_site_id)
         self._cube = env.model.joint("object_joint_0").qposadr[0] + np.arange(7)
@@ -150,7 +150,7 @@ class Cube(Hosted):
         if not len(rows):
             return after
         now = state[rows]
-        controls = self._arm.controls(action[rows], self.qpos(now), self.gripper(now), self.gripper_yaw(now))
+        controls = self.arm.controls(action[rows], self.qpos(now), self.gripper(now), self.gripper_yaw(now))
         pad_forces = np.zeros((len(rows), 6))
         for i, row in enumerate(rows.tolist()):
             self.tune(factors, row)
@@ -177,12 +177,12 @@ class Cube(Hosted):
         cube_yaw = self.cube_yaw(state)
         return np.column_stack(
             [
-                self.qpos(state)[:, self._arm.joints],
-                self.qvel(state)[:, self._arm.joints],
+                self.qpos(state)[:, self.arm.joints],
+                self.qvel(state)[:, self.arm.joints],
                 (self.gripper(state) - _TABLE_CENTRE) * 10.0,
                 np.cos(gripper_yaw),
                 np.sin(gripper_yaw),
-                self._arm.closure(self.qpos(state)) * 3.0,
+                self.arm.closure(self.qpos(state)) * 3.0,
                 grip,
                 (self.cube(state) - _TABLE_CENTRE) * 10.0,
                 state[:, self._cube[3:]],
