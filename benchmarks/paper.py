@@ -33,14 +33,18 @@ SOLVERS: dict[str, dict[str, int]] = {
 def _model(name: str, side: int, discrete: bool = False) -> Any:
     from stable_worldmodel._internal.files import read_yaml  # the peer's interpreter imports this file too
 
-    spec = swm.models.Spec("pixels", (side, side, 3), {}, 2, discrete, frameskip=5, has_reward=True, has_goal=True)
+    images = {"pixels": (side, side, 3)}
+    spec = swm.models.Spec.reading(
+        images, action_size=2, discrete=discrete, frameskip=5, has_reward=True, has_goal=True
+    )
     sizes = read_yaml(CONFIGS / "models" / f"{name}-paper.yaml")["model_args"]
     return swm.models.model_class(name)(spec, **sizes).to(DEVICE)
 
 
 def learner(name: str) -> tuple[Any, Callable[[], torch.Tensor]]:
     """The model, and its loss on one batch."""
-    side, clips = 64 if name == "tdmpc2" else 224, CLIPS[name]
+    side = 64 if name == "tdmpc2" else 224
+    clips = CLIPS[name]
     model = _model(name, side)
     batch = {
         "pixels": torch.randint(256, (clips, 4, side, side, 3), dtype=torch.uint8, device=DEVICE),
@@ -50,8 +54,7 @@ def learner(name: str) -> tuple[Any, Callable[[], torch.Tensor]]:
     }
 
     def loss() -> torch.Tensor:
-        features = {"latent": model.encode_clips(batch)} if name == "dinowm" else {}
-        terms = model.loss(batch | features)
+        terms = model.loss(batch)
         with torch.no_grad():
             model.after_step()
         return sum(terms.values())
@@ -63,14 +66,15 @@ def planner(name: str) -> Callable[[dict[str, int]], Any]:
     """Makes one plan of 5 blocks for one env, from its frames, with the given settings of the solver."""
     import gymnasium as gym
 
-    model, world = _model("lewm", 224, name == "categorical_cem"), swm.World("swm/PushT-v1", image_shape=224)
+    model = _model("lewm", side=224, discrete=swm.planning.SOLVERS[name].discrete)
+    world = swm.World("swm/PushT-v1", image_shape=224)
     info = world.reset(seed=0)[1]
     if model.spec.discrete:
         world.envs.single_action_space = gym.spaces.Discrete(2)
 
     def plan(settings: dict[str, int]) -> Any:
-        solver, objective = swm.planning.SOLVERS[name](**settings), swm.planning.GoalObjective(reduce="final")
-        policy = swm.WorldModelPolicy(model, solver, swm.PlanConfig(5, 5), objective)
+        solver = swm.planning.SOLVERS[name](**settings)
+        policy = swm.WorldModelPolicy(model, solver, horizon=5, receding_horizon=5, reduce="final")
         policy.set_env(world.envs)
         policy.reset(info["seed"])
         return policy.get_action(info)
@@ -117,7 +121,8 @@ def main() -> None:
     if given.side:
         return print(json.dumps(measure(import_module(given.side))))
     found = []
-    for python, side in ((sys.executable, "paper"), (given.peer, "paper_peer"))[: 1 + bool(given.peer)]:
+    interpreters = {"paper": sys.executable} | ({"paper_peer": given.peer} if given.peer else {})
+    for side, python in interpreters.items():
         done = subprocess.run([python, __file__, "--side", side], stdout=subprocess.PIPE, text=True, check=True)
         found.append(json.loads(done.stdout.splitlines()[-1]))
 
@@ -125,16 +130,10 @@ def main() -> None:
         ours, theirs = found[0][name], found[-1][name]
         return [*ours, *theirs, theirs[-1] / ours[-1]] if given.peer else ours
 
-    more = bool(given.peer)
-    header = [
-        "Training step",
-        "Clips",
-        "Million parameters",
-        "Seconds",
-        *["Peer's parameters", "Its seconds", "Ratio"] * more,
-    ]
+    header = ["Training step", "Clips", "Million parameters", "Seconds"]
+    header += ["Peer's parameters", "Its seconds", "Ratio"] if given.peer else []
     print_table(header, [[name, clips, *beside(name)] for name, clips in CLIPS.items()])
-    header = ["Plan", "Samples", "Seconds", *["Peer's", "Ratio"] * more]
+    header = ["Plan", "Samples", "Seconds"] + (["Peer's", "Ratio"] if given.peer else [])
     print_table(header, [[name, given["num_samples"], *beside(name)] for name, given in SOLVERS.items()])
 
 

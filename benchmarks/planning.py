@@ -7,11 +7,10 @@ from pathlib import Path
 from common import REFERENCE, milliseconds, parser, peak_megabytes, print_table
 
 import stable_worldmodel as swm
-from stable_worldmodel.models.running import choose_device
 
 
 def plan(model: swm.models.WorldModel, solver: type, count: int) -> float:
-    world = swm.World(model.record["world"]["env_name"], count)
+    world = swm.World(model.card.world.env_name, count)
     policy = swm.WorldModelPolicy(model, solver(num_samples=64, n_steps=4))
     world.set_policy(policy)
     info = world.reset(seed=0)[1]
@@ -24,9 +23,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         poles = swm.collect("CartPole-v1", Path(folder) / "data.h5", 20, progress=False)
         discrete = swm.train(poles, Path(folder) / "model", steps=5, progress=False)
-    pusher, rows = swm.load_model(REFERENCE / "pusht", choose_device()), []
+    pusher = swm.load_model(REFERENCE / "pusht", "auto")
+    rows = []
     for name, solver in swm.planning.SOLVERS.items():
-        model = discrete if name == "categorical_cem" else pusher
+        model = discrete if solver.discrete else pusher
         rows.append([name, *(plan(model, solver, count) for count in (1, 10, 100)), peak_megabytes()])
     print_table(
         ["Solver, 64 samples, 4 rounds", "One plan for 1 env, ms", "10 envs", "100 envs", "Peak MB so far"], rows

@@ -188,7 +188,9 @@ def test_model_reads_every_camera_and_vector_at_any_size(name, small):
 @pytest.mark.parametrize("name", ["parts", "rssm", "tdmpc2", "ensemble"])
 def test_model_earns_the_reward_of_discrete_actions(name, small, tmp_path):
     data = swm.collect("models/Choice-v0", tmp_path / "d.h5", 20, max_episode_steps=20, image_shape=None)
-    model = swm.train(data, tmp_path / "m", name, small(name), steps=150, batch_size=64, learning_rate=0.01)
+    arguments = small(name) | ({"groups": 2, "classes": 4} if name == "rssm" else {})
+    steps = 300 if name == "rssm" else 120
+    model = swm.train(data, tmp_path / "m", name, arguments, steps=steps, batch_size=64, learning_rate=0.01)
     world = swm.World("models/Choice-v0", 4, None, max_episode_steps=10)
     for solver in ("categorical_cem", "pgd"):
         world.set_policy(swm.WorldModelPolicy(model, solver, horizon=1, n_steps=3, num_samples=32))
