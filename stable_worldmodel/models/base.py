@@ -116,17 +116,6 @@ class WorldModel(nn.Module):
         return self.probe(latents)
 
     @property
-    def record(self) -> dict[str, Any]:  # TRANSITION
-        if "_record" not in vars(self):
-            stored = {key: value for key, value in self.card.to_json().items() if value is not None}
-            self._record = stored | {"split": self.card.episodes_json()}
-        return self._record
-
-    @record.setter
-    def record(self, value: dict[str, Any]) -> None:  # TRANSITION
-        self._record = value
-
-    @property
     def probe(self) -> Probe | None:
         return getattr(self.heads, "probe", None)
 

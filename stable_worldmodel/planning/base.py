@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.settings import between, check_fields
 from stable_worldmodel._internal.streams import Streams
 
@@ -21,6 +22,11 @@ Distribution = Literal["normal", "uniform"]
 Samples = Annotated[int, between(1, 10**6)]
 Rounds = Annotated[int, between(1, 10**5)]
 NonNegative = Annotated[float, between(0)]
+
+HOW_TO_PLAN = (
+    "A solver holds only its settings, and the model holds its own normalization. "
+    "Write WorldModelPolicy(model, CEMSolver(num_samples=...), config, seed=..., device=...); see docs/migrating.md."
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,16 @@ class Solver:
     var_scale: NonNegative = 1.0
     discrete: ClassVar[bool] = False
     differentiates: ClassVar[bool] = False
+
+    def __new__(cls, *positional: Any, **keywords: Any) -> Self:
+        """Tells a call that was written for galilai-group/stable-worldmodel what to write instead."""
+        if positional and isinstance(positional[0], torch.nn.Module):
+            raise ValueError(HOW_TO_PLAN)
+        allowed = [field.name for field in fields(cls)]
+        for name in keywords:
+            if name not in allowed:
+                raise ValueError(f"{checks.unknown(f'setting of {cls.__name__}', name, allowed)} {HOW_TO_PLAN}")
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         check_fields(self)

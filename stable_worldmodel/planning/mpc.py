@@ -17,7 +17,7 @@ from stable_worldmodel._internal.settings import Seed, convert
 from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.models import WorldModel, load_model
 from stable_worldmodel.models.running import choose_device, encode_arrays, fast_math, in_chunks
-from stable_worldmodel.planning.base import NonNegative, Solver, best_plan, draw, most_likely
+from stable_worldmodel.planning.base import HOW_TO_PLAN, NonNegative, Solver, best_plan, draw, most_likely
 from stable_worldmodel.planning.chunks import chunk_sizes
 from stable_worldmodel.planning.objectives import Objective
 from stable_worldmodel.planning.planner import PlanConfig, check_settings, planner_for
@@ -54,7 +54,7 @@ class WorldModelPolicy(BasePolicy):
 
     def __init__(
         self,
-        model: WorldModel | str | Path,
+        model: WorldModel | str | Path | None = None,
         solver: Solver | str | None = None,
         config: PlanConfig | None = None,
         objective: Objective | None = None,
@@ -63,6 +63,10 @@ class WorldModelPolicy(BasePolicy):
         action_noise: float = 0.0,
         **settings: Any,
     ) -> None:
+        if model is None or isinstance(model, Solver):
+            raise ValueError(f"WorldModelPolicy needs a model, or its folder, as `model`. {HOW_TO_PLAN}")
+        if isinstance(model, torch.nn.Module) and not isinstance(model, WorldModel):
+            raise ValueError(f"{type(model).__name__} is no WorldModel; `swm.adopt` makes one of it.")
         self.seed = convert("seed", seed, Seed)
         self.action_noise = convert("action_noise", action_noise, NonNegative)
         _require_objects(config, objective)

@@ -91,6 +91,13 @@ def test_solvers_resolve_under_the_other_librarys_path():
     from stable_worldmodel import solver
 
     assert {getattr(solver, name) for name in solver.__all__} >= {SOLVERS[name] for name in CONTINUOUS + DISCRETE}
+    for call in (
+        lambda: solver.CEMSolver(model=torch.nn.Identity(), batch_size=1),
+        lambda: solver.CEMSolver(torch.nn.Identity()),
+        lambda: swm.WorldModelPolicy(solver=solver.CEMSolver(), config=swm.PlanConfig(), process={}),
+    ):
+        with pytest.raises(ValueError, match=r"Write WorldModelPolicy\(model"):
+            call()
 
 
 @pytest.mark.parametrize("name", CONTINUOUS)
