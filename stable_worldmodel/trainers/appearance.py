@@ -1,5 +1,6 @@
 """The three ways in which training shows images: as recorded, augmented, or restyled."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -119,14 +120,16 @@ class Restyled(Recorded):
         return self._sized(images)
 
 
-def appearance_for(source: Source, spec: Spec, restyle: bool) -> Recorded:
+def appearance_for(source: Source, spec: Spec, restyle: bool, further_factors: Sequence[str] = ()) -> Recorded:
     """Restyled where the simulator can redraw the frames, and augmented where it cannot."""
+    if further_factors and not (restyle and can_redraw(source, spec)):
+        raise ValueError("`restyle_factors` needs `restyle`, and frames that a simulator can draw again.")
     seen = Seen.measure(source.train, source.env.variation_space if source.env else None)
     if not (restyle and spec.images):
         return Recorded(source, spec, seen)
     if not can_redraw(source, spec):
         return Augmented(source, spec, seen)
-    ranges = _varied_appearance(source)
+    ranges = {**_training_ranges(source, further_factors), **_varied_appearance(source)}
     return Restyled(source, spec, seen, ranges) if ranges else Recorded(source, spec, seen)
 
 
@@ -136,6 +139,19 @@ def can_redraw(source: Source, spec: Spec) -> bool:
         return False
     is_shifted = any(shift["target"] == "observation" for shift in source.whole.shifts)
     return not is_shifted and all(key in source.simulator.views for key in spec.images)
+
+
+def _training_ranges(source: Source, patterns: Sequence[str]) -> Ranges:
+    """The env's own training range of each appearance factor that these keys, groups or globs name."""
+    assert source.env is not None
+    space = source.env.variation_space
+    ranges = {}
+    for pattern in patterns:
+        keys = [key for key in space.select(pattern) if space.leaves[key].kind == "appearance"]
+        if not keys:
+            raise ValueError(f"Restyling changes only appearance, and {pattern!r} names no appearance factor.")
+        ranges |= {key: [[end.tolist() for end in space.leaves[key].range]] for key in keys}
+    return ranges
 
 
 def _varied_appearance(source: Source) -> Ranges:

@@ -45,6 +45,7 @@ class TrainConfig:
     stop_after: int | None
     overwrite: bool
     progress: bool
+    restyle_factors: Sequence[str] | None
     state_column: str | None
     image_shape: int | tuple[int, int] | None
     num_workers: int | None

@@ -37,6 +37,7 @@ class WorldDataModule(L.LightningDataModule):
         batch_size: clips for each process; by default the stage's batch shared among them, or else 64.
         observations: the columns to read; by default a World's pixels, or else all observations.
         restyle: show frames in a fresh appearance, or without a simulator in random colours.
+        restyle_factors: further appearance factors to draw, which the data need not vary: keys, groups or globs.
         restyle_per: `clip` gives all frames of a clip the same appearance.
         validation: the share of episodes held out.
         seed: of the split, the order and the appearances.
@@ -61,6 +62,7 @@ class WorldDataModule(L.LightningDataModule):
         *,
         observations: list[str] | None = None,
         restyle: bool = True,
+        restyle_factors: list[str] | None = None,
         restyle_per: Literal["frame", "clip"] | None = None,
         validation: Share = 0.05,
         seed: Seed = 0,
@@ -90,7 +92,8 @@ class WorldDataModule(L.LightningDataModule):
         self.columns = [name for name in self.source.columns if name in wanted]
         for episodes in self.source.splits.values():
             require_finite(episodes, self.columns)
-        self.sampler = ClipSampler(self.source, self.spec, appearance_for(self.source, self.spec, restyle), seed)
+        appearance = appearance_for(self.source, self.spec, restyle, restyle_factors or ())
+        self.sampler = ClipSampler(self.source, self.spec, appearance, seed)
 
     def train_dataloader(self) -> ClipLoader:
         return self._loader("train", length=self.batches_per_epoch)

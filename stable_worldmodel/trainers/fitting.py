@@ -157,7 +157,8 @@ class StageFitter:
         usual: dict[str, Any] = {
             "strategy": "ddp" if self.cluster.processes > 1 else "auto",
             "precision": self.precision,
-            "default_root_dir": self.folder.path,
+            # Not the folder itself: under Slurm, Lightning would resume from any `hpc_ckpt` that lies there.
+            "default_root_dir": self.folder.path / "lightning_logs",
             "log_every_n_steps": min(max(steps // _LEAST_LOGS, 1), _LOG_EVERY),
             "val_check_interval": validate_every * self.accumulation,
             "check_val_every_n_epoch": None,

@@ -32,7 +32,7 @@ class MetricsFile(Logger):
 
     @property
     def name(self) -> str:
-        return "lightning_logs"
+        return "stages"
 
     @property
     def version(self) -> str:

@@ -63,6 +63,7 @@ class WorldModelModule(L.LightningModule):
         self.seed = seed
         self.compiles = compile
         self._restored_stage: str | None = None
+        self._frozen: list[nn.Parameter] = []
 
     # Before the first step
 
@@ -110,6 +111,9 @@ class WorldModelModule(L.LightningModule):
         for weights in self._frozen:
             weights.requires_grad_(False)
         return [weights for weights in self.parameters() if weights.requires_grad]
+
+    def configure_callbacks(self) -> L.Callback:
+        return _TearDownOnError()
 
     def teardown(self, stage: str) -> None:
         for weights in self._frozen:
@@ -178,6 +182,8 @@ class WorldModelModule(L.LightningModule):
         loss = _total(terms)
         if self.logs_this_step:
             self._log_losses("train", loss, terms, batch)
+            # With `prog_bar=True`, Lightning would read the value back from the device after every later step too.
+            self.trainer.progress_bar_metrics["train_loss"] = loss.item()
         return loss
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
@@ -203,7 +209,7 @@ class WorldModelModule(L.LightningModule):
 
     def _log_losses(self, prefix: str, loss: Tensor, terms: Losses, batch: Batch) -> None:
         options: dict[str, Any] = {"batch_size": len(batch["action"]), "sync_dist": True}
-        self.log(f"{prefix}_loss", loss, prog_bar=True, **options)
+        self.log(f"{prefix}_loss", loss, **options)
         self.log_dict({f"{prefix}_{name}": term.float() for name, term in terms.items() if name != "loss"}, **options)
 
     def configure_gradient_clipping(
@@ -263,6 +269,13 @@ class WorldModelModule(L.LightningModule):
         if not hasattr(self, "model"):
             spec = from_json(Spec, saved["spec"])
             self.model = build_model(saved["model"], spec, saved["arguments"], saved["heads"], saved["probed"])
+
+
+class _TearDownOnError(L.Callback):
+    """Otherwise a model would keep its frozen parts after Ctrl-C, and a later fit would leave them untrained."""
+
+    def on_exception(self, trainer: L.Trainer, module: L.LightningModule, exception: BaseException) -> None:
+        module.teardown("fit")
 
 
 def _total(terms: Losses) -> Tensor:

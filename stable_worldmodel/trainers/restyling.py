@@ -67,13 +67,13 @@ class Restyler:
         for key, value in self.canonical.items():
             result[key][is_canonical] = value
 
-        constrained = {key: factors[key] for rule in self._constraints for key in rule.keys if key not in self._choices}
+        unchanged = {key: values for key, values in factors.items() if key not in self._choices}
         pending = np.flatnonzero(~is_canonical)
         for attempt in range(_ROUNDS):
             if not len(pending):
                 break
             candidates = self._candidates(seeds[pending], attempt)
-            valid = self._valid(take(constrained, pending.repeat(_CANDIDATES)) | candidates)
+            valid = self._valid(take(unchanged, pending.repeat(_CANDIDATES)) | candidates)
             valid = valid.reshape(len(pending), _CANDIDATES)
             found = valid.any(axis=1)
             first_valid = _CANDIDATES * np.flatnonzero(found) + valid[found].argmax(axis=1)

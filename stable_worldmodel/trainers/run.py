@@ -184,6 +184,7 @@ def _data_module(config: TrainConfig) -> WorldDataModule:
         frameskip=config.frameskip or (spec.frameskip if spec else None),
         observations=config.observations or (spec.keys if spec else None),
         restyle=config.restyle,
+        restyle_factors=config.restyle_factors,
         validation=config.validation,
         seed=config.seed,
         state_column=config.state_column,

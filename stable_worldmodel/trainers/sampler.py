@@ -53,6 +53,9 @@ class ClipSampler:
         self.appearance = appearance
         self.seed = seed
         self.latents: dict[SplitName, np.ndarray] = {}
+        padded = source.whole.recording.padded if source.whole.recording else ()
+        # An imported column may lack each episode's last row. Clips then end before it.
+        self._rows_lacking = 1 if any(name in padded for name in [*spec.keys, source.state_column]) else 0
 
     def generator(self, *purpose: str | int) -> np.random.Generator:
         return np.random.default_rng([self.seed, zlib.crc32(repr(purpose).encode())])
@@ -60,11 +63,12 @@ class ClipSampler:
     def clips(self, layout: ClipLayout, split: SplitName) -> Clips:
         """All clips of a split. None crosses an episode's end."""
         episodes = self.source.splits[split]
-        lengths = episodes.lengths
+        lengths = episodes.lengths - self._rows_lacking
         if layout.cached and split in self.latents:
-            lengths = lengths[episodes.offsets < len(self.latents[split])]
+            lengths[episodes.offsets >= len(self.latents[split])] = 0
         frameskip = self.spec.frameskip
-        clips = Clips(lengths, span=(layout.frames - 1) * frameskip + 1, lead=layout.padding * frameskip)
+        span = (layout.frames - 1) * frameskip + 1
+        clips = Clips(lengths, span=span, lead=layout.padding * frameskip, offsets=episodes.offsets)
         if not len(clips):
             steps = (layout.frames - 1 - layout.padding) * frameskip
             raise ValueError(
@@ -119,7 +123,7 @@ class ClipSampler:
     def _steps_to_goal(self, split: SplitName, starts: np.ndarray, reach: int, seeds: np.ndarray) -> np.ndarray:
         """From 1 to `reach`, log-uniformly, but not past the episode's end."""
         episodes = self.source.splits[split]
-        last_rows = episodes.offsets + episodes.lengths - 1
+        last_rows = episodes.offsets + episodes.lengths - 1 - self._rows_lacking
         steps_left = last_rows[np.searchsorted(last_rows, starts)] - starts
         steps = (reach + 1) ** Streams(seeds, "goal").uniform()
         return np.minimum(steps.astype(np.int64), steps_left)

@@ -45,6 +45,7 @@ def train(
     stop_after: Count | None = None,
     overwrite: bool = False,
     progress: bool = True,
+    restyle_factors: list[str] | None = None,
     state_column: str | None = None,
     image_shape: ImageShape | None = None,
     num_workers: Workers | None = None,
@@ -79,6 +80,7 @@ def train(
         stop_after: pause after this many steps in all; the same command without it goes on.
         overwrite: start afresh in a folder that holds another model, which stays until the new one is whole.
         progress: show progress bars on a terminal.
+        restyle_factors: further appearance factors to draw, which the data need not vary: keys, groups or globs.
         state_column: the column of true states that predictions are scored against; by default the usual one.
         image_shape: one side or (height, width), to which the model resizes its images.
         num_workers: threads that make batches; by default several for an accelerator.
@@ -109,6 +111,7 @@ def train(
         stop_after=stop_after,
         overwrite=overwrite,
         progress=progress,
+        restyle_factors=restyle_factors,
         state_column=state_column,
         image_shape=image_shape,
         num_workers=num_workers,

@@ -112,7 +112,7 @@ def test_right_dynamics_plan_and_predict_well_and_without_data_nothing_counts_as
     assert model.card.health.probe_share < 0.05
     suite = {"episodes": 12, "scenarios": [{"name": "slow", "variation_values": {"agent.speed": 4}}]}
     nominal, slow = swm.OODEvaluator(model, suite).run()["scenarios"]
-    assert nominal["metrics"]["success"]["mean"] >= 60 > nominal["floors"]["random"]["success"]["mean"]
+    assert nominal["metrics"]["success"]["mean"] >= 0.6 > nominal["floors"]["random"]["success"]["mean"]
     assert nominal["ood"] is None and slow["ood"] is None
 
 

@@ -118,6 +118,28 @@ def test_restyling_after_held_out_draws_stays_among_them(tmp_path):
     assert ((colors < 32) | (colors > 223)).any(-1).all()
 
 
+SCENERY = ["background.image", "*.texture", "light", "camera", "distractor"]
+
+
+@pytest.mark.parametrize("env", [ROOMS, "swm/Reacher-v1"])
+@pytest.mark.parametrize("in_the_data", [True, False])
+def test_scenery_is_restyled_within_its_training_range(env, in_the_data, tmp_path):
+    variation = SCENERY if in_the_data else None
+    path = swm.collect(env, tmp_path / "d.h5", 30, variation, image_shape=24, max_episode_steps=6)
+    data = WorldDataModule(path, restyle_factors=None if in_the_data else SCENERY)
+    space = data.source.env.variation_space
+    factors = restyled_factors(data)
+    assert set(data.sampler.appearance.seen.restyled) == set(space.select(SCENERY))
+    for key in space.select(SCENERY):
+        leaf = space.leaves[key]
+        is_default = (factors[key] == leaf.init_value).reshape(2000, -1).all(1)
+        assert (leaf.within(factors[key], leaf.range) | is_default).all() and 0.2 < is_default.mean() < 0.7, key
+    batch = data.sampler.sample(ClipLayout(frames=1, canonical=True, masks=True), size=40)
+    is_changed = (batch["pixels"] != batch["canonical.pixels"]).flatten(1).any(1)
+    assert is_changed.float().mean() > 0.7
+    assert batch["mask.pixels"].shape == batch["depth.pixels"].shape == (40, 1, 24, 24) and batch["mask.pixels"].any()
+
+
 def test_restyling_keeps_parts_visible(tmp_path):
     red_room = {"background.color": [250, 10, 10]}  # in which the agent's default red would vanish
     path = swm.collect(ROOMS, tmp_path / "d.h5", 20, "agent.color", variation_values=red_room, image_shape=16)
