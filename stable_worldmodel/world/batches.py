@@ -1,16 +1,19 @@
 """Cutting a run into batches, playing them on threads, processes or a cluster, and handing them back in order."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stable_worldmodel._internal.parallel import in_order
+from stable_worldmodel._internal.memory import memory_limit
+from stable_worldmodel._internal.parallel import cores, in_order
 from stable_worldmodel.world.playing import Batch, Job, Options, play
-from stable_worldmodel.world.processes import play_with_helpers
+from stable_worldmodel.world.processes import STARTING_SECONDS, play_with_helpers
 
 if TYPE_CHECKING:
     from stable_worldmodel.world.world import World
@@ -20,6 +23,8 @@ _ROW_BYTES = 2048  # what a rollout holds per row besides the frames
 _HELD_FRAME_COPIES = 4
 _MIN_ROUNDS = 4
 _SMALL_BATCH = 64
+_MEASURED_SECONDS = 0.5
+_BUSY_ENOUGH = 0.9
 
 
 def play_all(
@@ -30,12 +35,11 @@ def play_all(
         yield from (play(world, options, batch) for batch in _cut(seeds, world.num_envs))
     elif client is not None:
         yield from _on_cluster(world, seeds, options, client)
-    elif workers == 1:
-        yield from (play(world, options, batch) for batch in _cut(seeds, _batch_size(world, len(seeds), workers)))
-    elif world.envs.steps_in_python:
-        yield from play_with_helpers(world, options, _cut(seeds, _batch_size(world, len(seeds), workers)), workers)
     else:
-        yield from _on_threads(world, options, _cut(seeds, _batch_size(world, len(seeds), workers)), workers)
+        waiting = deque(_cut(seeds, _batch_size(world, len(seeds), workers)))
+        if workers > 1 and not world.envs.steps_in_python:
+            yield from _on_threads(world, options, waiting, workers)
+        yield from play_with_helpers(world, options, list(waiting), workers)
 
 
 def _cut(seeds: np.ndarray, size: int) -> list[np.ndarray]:
@@ -44,7 +48,7 @@ def _cut(seeds: np.ndarray, size: int) -> list[np.ndarray]:
 
 def _batch_size(world: "World", count: int, workers: int) -> int:
     """As many episodes as the env likes and memory allows, in batches that share out evenly."""
-    fitting = _BATCH_BYTES // _episode_bytes(world)
+    fitting = min(_BATCH_BYTES, memory_limit() // (4 * workers)) // _episode_bytes(world)
     largest = max(1, min(world.envs.batch_size, fitting))
     rounds = math.ceil(count / (workers * largest))
     if workers > 1:  # nothing overlaps the writing of the last round, so it should be a small share
@@ -68,7 +72,8 @@ def _on_cluster(world: "World", seeds: np.ndarray, options: Options, client: Any
     yield from in_order(client.get_executor(pure=False), Job.of(world, options).play_once, batches, ahead=slots)
 
 
-def _on_threads(world: "World", options: Options, batches: Sequence[np.ndarray], workers: int) -> Iterator[Batch]:
+def _on_threads(world: "World", options: Options, waiting: deque[np.ndarray], workers: int) -> Iterator[Batch]:
+    """Takes batches from `waiting` for as long as threads keep the cores busy enough."""
     idle: SimpleQueue[World] = SimpleQueue()
 
     def task(seeds: np.ndarray) -> Batch:
@@ -82,7 +87,25 @@ def _on_threads(world: "World", options: Options, batches: Sequence[np.ndarray],
             idle.put(own)
 
     try:
-        yield from in_order(ThreadPoolExecutor(workers), task, batches, ahead=lambda: workers + 1)
+        yield from in_order(ThreadPoolExecutor(workers), task, _while_efficient(waiting, workers), lambda: workers + 1)
     finally:
         while not idle.empty():
             idle.get().close()
+
+
+def _while_efficient(waiting: deque[np.ndarray], workers: int) -> Iterator[np.ndarray]:
+    """Stops once the threads have waited for the interpreter so much that processes would repay their start."""
+    for _ in range(min(2 * workers, len(waiting))):  # the first batches also make envs and load compiled code
+        yield waiting.popleft()
+    began = time.perf_counter()
+    cpu_before = time.process_time()
+    taken = 0
+    while waiting:
+        seconds = time.perf_counter() - began
+        if taken >= 2 * workers and seconds > _MEASURED_SECONDS:
+            busy_share = (time.process_time() - cpu_before) / (seconds * min(workers, cores()))
+            seconds_left = seconds / taken * len(waiting)
+            if busy_share < _BUSY_ENOUGH and seconds_left * (1 - busy_share) > STARTING_SECONDS:
+                return
+        taken += 1
+        yield waiting.popleft()

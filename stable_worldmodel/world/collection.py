@@ -27,6 +27,7 @@ EpisodeCount = Annotated[int, between(1, MAX_EPISODES)]
 RunSeed = Annotated[int, between(0, TEST_BIT - 1)]
 WorkerCount = Annotated[int, between(1, 4096)]
 
+_SEEDS_AT_ONCE = 2**20
 _FEW_DIVERGED = 2  # in a small run, chance alone may give this many
 
 
@@ -65,7 +66,7 @@ def collect_into(
         raise ValueError("Only a policy with `portable = True` can run on a cluster; see BasePolicy.")
     provenance = _provenance_of(world)
     run = _run_of(world, seed or 0, options)
-    all_seeds = episode_seeds(run.seed, range(episodes))
+    all_seeds = _seeds_of(run, episodes)
 
     journal = Journal(path, "overwrite" if overwrite else "append", finite=False)
     with journal, progress_bar("Collecting", episodes, progress) as advance:
@@ -78,14 +79,16 @@ def collect_into(
             return
         earlier = [each for known in provenance.runs if known.seed == run.seed for each in known.diverged]
         losses = _Losses(episodes, max_diverged, count=int(np.isin(earlier, all_seeds).sum()))
+        left = len(seeds)
         with closing(play_all(world, seeds, options, workers or cores(), client)) as batches:
             for batch in batches:
                 losses.add(len(batch.diverged), batch.cause)
                 count = len(batch.episodes.lengths)
                 provenance = provenance.extended(run, journal.count + np.arange(count), batch.diverged)
                 header = replace(journal.header, provenance=provenance)
+                left -= count + len(batch.diverged)
                 if count:
-                    journal.add(in_stored_columns(batch.episodes, journal.stored, world), header)
+                    journal.add(in_stored_columns(batch.episodes, journal.stored, world), header, is_last=not left)
                 else:
                     journal.note(header)
                 advance(count + len(batch.diverged))
@@ -115,6 +118,13 @@ class _Losses:
         if self._cause:
             message = f"{self._count:,} of {self._episodes:,} episodes diverged and were skipped. {self._cause}"
             warnings.warn(message, stacklevel=4)
+
+
+def _seeds_of(run: Run, count: int) -> np.ndarray:
+    """A slice at a time, since Python's numbers take ten times the memory of the array."""
+    numbers = range(count)
+    slices = (numbers[first : first + _SEEDS_AT_ONCE] for first in numbers[::_SEEDS_AT_ONCE])
+    return np.concatenate([episode_seeds(run.seed, each) for each in slices])
 
 
 def _provenance_of(world: "World") -> Provenance:

@@ -26,6 +26,7 @@ import cloudpickle
 import numpy as np
 
 from stable_worldmodel._internal.interrupts import uninterrupted
+from stable_worldmodel._internal.memory import memory_limit
 from stable_worldmodel.data.hdf5.chunks import Packed
 from stable_worldmodel.data.hdf5.columns import content_bytes
 from stable_worldmodel.world.playing import Batch, Job, Options, play
@@ -33,7 +34,10 @@ from stable_worldmodel.world.playing import Batch, Job, Options, play
 if TYPE_CHECKING:
     from stable_worldmodel.world.world import World
 
-_WORTH_A_HELPER = 2.0  # seconds of work for each; one takes a second or two to start
+STARTING_SECONDS = 1.5
+"""About how long a helper takes to start."""
+
+_HELPER_BYTES = 2**30
 _TASK_SECONDS = 0.1
 _TASKS_AHEAD = 3
 _POLL_SECONDS = 0.005
@@ -46,13 +50,14 @@ Task = Sequence[np.ndarray]
 
 def play_with_helpers(world: "World", options: Options, batches: Sequence[np.ndarray], workers: int) -> Iterator[Batch]:
     """The batches in order, played by this process and by up to `workers` - 1 others."""
+    most_helpers = min(workers, memory_limit() // _HELPER_BYTES) - 1
     for number, seeds in enumerate(batches):
         began = time.perf_counter()
         batch = play(world, options, seeds)
         seconds = time.perf_counter() - began
         yield batch
         left = len(batches) - number - 1
-        helpers = min(workers - 1, int(seconds * left / _WORTH_A_HELPER), left - 1)
+        helpers = min(most_helpers, int(seconds * left / STARTING_SECONDS), left - 1)
         if helpers > 0:
             rest = batches[number + 1 :]
             size = math.ceil(_TASK_SECONDS / seconds)
@@ -65,7 +70,7 @@ def _share(world: "World", options: Options, waiting: deque[Task], count: int) -
     with ExitStack() as stack:
         helpers: list[_Helper] = []
         probe_seeds = waiting[0][0][:1]
-        with suppress(pickle.PicklingError, TypeError, OSError):  # the caller then plays alone
+        with suppress(Exception):  # whatever cannot be pickled or started, the caller plays alone
             job = cloudpickle.dumps((Job.of(world, options), probe_seeds))
             for _ in range(count):
                 with uninterrupted():

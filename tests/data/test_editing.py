@@ -6,8 +6,7 @@ import pytest
 from PIL import Image
 
 import stable_worldmodel as swm
-from stable_worldmodel import data
-from stable_worldmodel.cli import datasets
+from stable_worldmodel import cli, data
 from stable_worldmodel.data.hdf5 import chunks, store
 
 NOISE = {"target": "observation", "mode": "gauss", "params": {"sigma": 9}}
@@ -143,8 +142,9 @@ def test_previews_show_the_stored_frames(tmp_path, rooms):
 
 
 def test_commands_print_users_text_as_it_is(tmp_path, rooms, capsys):
-    datasets.select(rooms, path := tmp_path / "[bold]:smile:.h5", episodes=[1, 2])
-    datasets.inspect(path, verify=True)
+    path = tmp_path / "[bold]:smile:.h5"
+    cli.main(["select", str(rooms), str(path), "--episodes", "1", "2"])
+    cli.main(["inspect", str(path), "--verify"])
     printed = capsys.readouterr().out
     assert printed.count(f"{path}: 2 episodes") == 2
     for text in ("swm/TwoRoom-v1", "WanderPolicy", "select", "sim_state", "door.number", "Verified"):

@@ -3,7 +3,11 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+
+import stable_worldmodel as swm
+from stable_worldmodel.world import batches, processes
 
 SCRIPT = """
 import os, pathlib, sys, time
@@ -11,7 +15,7 @@ import gymnasium as gym, numpy as np, stable_worldmodel as swm
 from stable_worldmodel.world import processes
 
 print("the script ran")
-processes._WORTH_A_HELPER, processes._TASK_SECONDS = 1e-6, 1e-6
+processes.STARTING_SECONDS, processes._TASK_SECONDS = 1e-6, 1e-6
 CALLER, FOLDER, FAULT = os.getpid(), pathlib.Path(sys.argv[1]), sys.argv[2]
 
 class Mine(gym.Env):
@@ -57,3 +61,21 @@ def test_a_script_without_a_main_guard_gets_the_same_episodes(tmp_path, content,
     assert two.pop("by_helper").any() == (fault != "differs")
     assert all(one[name].tobytes() == values.tobytes() for name, values in two.items())
     assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_threads_that_wait_hand_over_without_changing_the_file(tmp_path, rooms, assert_same, monkeypatch):
+    monkeypatch.setattr(batches, "_MEASURED_SECONDS", 0)
+    monkeypatch.setattr(batches, "STARTING_SECONDS", -np.inf)
+    monkeypatch.setattr(batches, "_BUSY_ENOUGH", np.inf)
+    handed_over = []
+
+    def play_alone(world, options, rest, workers):
+        handed_over.extend(rest)
+        return processes.play_with_helpers(world, options, rest, workers=1)
+
+    monkeypatch.setattr(batches, "play_with_helpers", play_alone)
+    world = swm.World("swm/TwoRoom-v1", image_shape=32, max_episode_steps=24)
+    world.envs.batch_size = 2
+    world.collect(tmp_path / "a.h5", 30, options={"variation": "all"}, workers=2)
+    assert handed_over
+    assert_same(tmp_path / "a.h5", rooms)

@@ -1,6 +1,8 @@
 """What a dataset command may replace, and what it leaves when it fails."""
 
+import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import h5py
@@ -46,7 +48,8 @@ def test_only_our_own_files_are_replaced_and_only_when_asked(tmp_path, rooms, wr
         with pytest.raises(ValueError, match=named):
             write(rooms, tmp_path / name, flag)
     assert files(tmp_path) == before
-    write(rooms, ours, "yes")
+    with data.load_dataset(ours) if os.name == "posix" else nullcontext():  # a reader keeps the old one
+        write(rooms, ours, "yes")
     assert ours.read_bytes() != before[ours]
 
 

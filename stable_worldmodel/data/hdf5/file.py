@@ -15,15 +15,18 @@ from stable_worldmodel.data.provenance import Header, Json
 
 FORMAT_VERSION = 1
 INDEX = ("ep_len", "ep_offset")
-VERSION, SCENE = "swm_format", "scene"
+VERSION = "swm_format"
+SCENE = "scene"
 _HEADER = ("provenance", "history", "recording")
 
 
 def is_ours(path: Path) -> bool:
     """Whether this package wrote the file."""
     try:
-        with h5py.File(path, locking=False) as file:
+        with _open(path) as file:
             return VERSION in file.attrs
+    except BlockingIOError:
+        raise ValueError(f"Another program has {path} open for writing; wait for it to end.") from None
     except (OSError, RuntimeError):
         return False
 

@@ -30,7 +30,8 @@ Mode = Literal["append", "overwrite", "error"]
 
 _AT_RISK = 0.05  # of a run's time may be uncommitted; as a share, it keeps a long run's parts few
 _PATIENCE = 5  # times as long as a commit took passes before the next
-_WHOLE, _PART = "whole.draft", "part.draft"
+_WHOLE = "whole.draft"
+_PART = "part.draft"
 
 
 class Journal:
@@ -107,8 +108,8 @@ class Journal:
         self._schema = schema(stored.columns)
         self._next_part = stored.next_part
 
-    def add(self, episodes: Episodes, header: Header) -> None:
-        """`header` describes the dataset with these episodes in it."""
+    def add(self, episodes: Episodes, header: Header, is_last: bool = False) -> None:
+        """`header` describes the dataset with these episodes in it. The last need no commit of their own."""
         if self.stored is not None and EPISODE_ID in self.stored.columns:
             episodes = with_ids(episodes)
         self._schema = self._schema or schema(episodes.columns)
@@ -120,7 +121,7 @@ class Journal:
         whole = self._whole or self._start()
         self.count += len(episodes.lengths)
         self.header = header
-        if not self._atomic:
+        if not self._atomic and not is_last:
             self._part = self._part or Draft(self._folder / _PART, chunk_scale=8)
             self._part.add(episodes)
             if time.monotonic() >= self._commit_due:
