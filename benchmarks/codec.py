@@ -4,6 +4,7 @@ The stock side reads with `read_direct_chunk`, a frame to a chunk, and is spared
 """
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import h5py
@@ -42,7 +43,7 @@ def compare(folder: Path, side: int) -> list[list]:
     def rows() -> np.ndarray:
         return clips.rows(rng.integers(len(clips), size=BATCH))[:, ::5]
 
-    def rate(call, count: int) -> float:
+    def rate(call: Callable[[], object], count: int) -> float:
         return 1000 * count / min(milliseconds(call)["cpu"] for _ in range(5))
 
     with h5py.File(folder / f"stock-{side}.h5", "w") as file:

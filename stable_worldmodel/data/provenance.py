@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib import metadata
@@ -27,15 +27,6 @@ _LIBRARIES = ("stable-worldmodel", "numpy", "numba", "gymnasium", "pymunk", "muj
 @cache
 def versions() -> dict[str, str]:
     return {name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)}
-
-
-def env_arguments(world: Mapping[str, Any]) -> dict[str, Any]:
-    """The env's own among a World's settings."""
-    return dict(WorldSettings.from_json(world).env_kwargs) if world else {}
-
-
-def seeds(provenance: Json) -> list[int]:
-    return sorted({run["seed"] for run in provenance.get("runs", [])})
 
 
 @dataclass(frozen=True)

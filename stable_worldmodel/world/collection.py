@@ -59,7 +59,7 @@ def collect_into(
     from stable_worldmodel.data.hdf5.journal import Journal
     from stable_worldmodel.data.locations import require_hdf5
     from stable_worldmodel.world.batches import play_all
-    from stable_worldmodel.world.continuation import in_stored_columns, missing_seeds
+    from stable_worldmodel.world.continuation import in_stored_columns, in_stored_factors, missing_seeds
 
     require_hdf5(format)
     if client is not None and not world.policy.portable:
@@ -72,6 +72,8 @@ def collect_into(
     with journal, progress_bar("Collecting", episodes, progress) as advance:
         seeds = all_seeds
         if journal.stored is not None:
+            options = in_stored_factors(options, journal.stored, world)
+            run = _run_of(world, run.seed, options)
             seeds = missing_seeds(world, journal.stored, provenance, run, all_seeds)
             provenance = journal.header.provenance or provenance
         advance(episodes - len(seeds))

@@ -1,5 +1,6 @@
 """Adding to a stored dataset: whether a run belongs there, and which of its episodes are missing."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,25 @@ if TYPE_CHECKING:
 _ADVICE = "Choose another file, or pass overwrite to replace this one."
 _REPLAYED_EPISODES = 8
 _REPLAYED_STEPS = 10
+
+
+def in_stored_factors(options: Mapping[str, Any] | None, stored: Store, world: "World") -> Mapping[str, Any] | None:
+    """For a file of version 0.2.0, a group or glob stands for the factors that it stood for then."""
+    if not options or not _is_of_version_0_2(stored):
+        return options
+    space = world.envs.variation_space
+    narrowed = dict(options)
+    for name in options.keys() & {"variation", "variation_held_out"}:
+        patterns = [options[name]] if isinstance(options[name], str) else options[name] or []
+        keys = space.select(patterns)
+        known = [key for key in keys if LABEL + key in stored.columns or key in patterns]
+        if known != keys:
+            narrowed[name] = known
+    return narrowed
+
+
+def _is_of_version_0_2(stored: Store) -> bool:
+    return stored.header.provenance is not None and stored.header.provenance.is_of_version_0_2
 
 
 def missing_seeds(world: "World", stored: Store, asked: Provenance, run: Run, seeds: np.ndarray) -> np.ndarray:
@@ -103,7 +123,7 @@ def _require_same_simulator(world: "World", stored: Store, provenance: Provenanc
 
 def in_stored_columns(episodes: Episodes, stored: Store | None, world: "World") -> Episodes:
     """A file of version 0.2.0 keeps its columns, though a World reports more. No varied factor may go unlabelled."""
-    if stored is None or not (stored.header.provenance and stored.header.provenance.is_of_version_0_2):
+    if stored is None or not _is_of_version_0_2(stored):
         return episodes
     for key, leaf in world.envs.variation_space.leaves.items():
         is_new = LABEL + key in episodes.columns and LABEL + key not in stored.columns

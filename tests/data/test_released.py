@@ -26,6 +26,12 @@ def test_it_is_continued_with_the_episodes_of_today(tmp_path, old, collect, cont
     np.testing.assert_equal(continued, {name: fresh[name] for name in continued})
 
 
+def test_a_glob_stands_for_the_factors_of_then_and_a_newer_factor_is_refused(old, collect):
+    assert data.inspect_dataset(collect(old, 2, seed=1, variation="*color", **AS_THEN))["episodes"] == 6
+    with pytest.raises(ValueError, match=r"older than the factor light\.color"):
+        collect(old, 2, seed=2, variation="light.color", **AS_THEN)
+
+
 def test_it_merges_with_a_new_file_and_is_rerendered(tmp_path, old, collect, content):
     new = collect(tmp_path / "new.h5", 6, **AS_THEN)
     np.testing.assert_equal(content(data.merge_datasets([old, new], tmp_path / "both.h5")), content(new))
