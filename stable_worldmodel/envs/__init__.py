@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from stable_worldmodel.envs.simulator import Simulator as Simulator
     from stable_worldmodel.envs.single import make_single as make_single
 
-is_mjcf = is_scene_file
-
 __getattr__, __dir__ = exports(
     __name__,
     {

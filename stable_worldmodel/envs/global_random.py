@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 _lock = threading.RLock()
 
@@ -46,13 +47,13 @@ class GlobalGenerators:
     @contextmanager
     def _borrowed(self) -> Iterator[None]:
         with _lock:
-            numpy_generator = np.random.get_bit_generator()
+            numpy_generator = get_bit_generator()
             python_state = random.getstate()
             saved_torch = torch_state() if self.with_torch else None
             try:
                 yield
             finally:
-                np.random.set_bit_generator(numpy_generator)
+                set_bit_generator(numpy_generator)
                 random.setstate(python_state)
                 if saved_torch is not None:
                     sys.modules["torch"].set_rng_state(saved_torch)
@@ -88,7 +89,7 @@ class EpisodeGenerators:
             np.random.seed(frame_seed % 2**32)
 
     def _install(self, numpy_generator: np.random.BitGenerator, seed: int) -> None:
-        np.random.set_bit_generator(numpy_generator)
+        set_bit_generator(numpy_generator)
         # Seeding the other two afresh is cheaper than saving and restoring their states.
         random.seed(seed)
         if self._shared.with_torch:

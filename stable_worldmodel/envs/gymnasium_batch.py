@@ -53,7 +53,7 @@ class _Copy:
         observation, reward, terminated, truncated, info = self.env.step(action.copy())
         self.observation = flatten(observation)
         self.info = flat_info(info)
-        return reward.item() if hasattr(reward, "item") else reward, bool(terminated), bool(truncated)
+        return reward.item() if hasattr(reward, "item") else float(reward), bool(terminated), bool(truncated)
 
     @property
     def succeeded(self) -> bool:

@@ -182,8 +182,7 @@ def make_gymnasium(env_id: str, /, **arguments: Any) -> gym.Env:
     """`gym.make`, with `no` as false and with errors that name their cause."""
     env_id = resolve(env_id)
     try:
-        spec = gym.spec(env_id)
-        creator = spec.entry_point
+        creator: Any = gym.spec(env_id).entry_point
         if isinstance(creator, str):
             creator = gym.envs.registration.load_env_creator(creator)
         arguments = foreign_arguments(gym.make, arguments)

@@ -91,7 +91,7 @@ class WorldSettings:
     def import_origin(self) -> None:
         """For a worker of this program that was sent a live World's settings. Never call it on a file's."""
         if self.origin not in (None, "__main__"):
-            import_module(self.origin)  # type: ignore[arg-type]
+            import_module(self.origin)
 
     def identity(self) -> dict[str, Any]:
         """What two files must share to hold the same kind of episode, as plain data. The renderer is left out."""

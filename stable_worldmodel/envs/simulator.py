@@ -123,14 +123,14 @@ class Simulator(BatchEnv):
     def reached(self, state: np.ndarray, goal: np.ndarray, factors: Factors) -> np.ndarray:
         """Whether each state counts as its goal."""
         errors = goals.errors(self.places(state, factors), self.places(goal, factors), self.tolerance)
-        return (errors <= 1).all(0)
+        return errors.max(0) <= 1
 
     def worth_planning(self, start: np.ndarray, goal: np.ndarray, factors: Factors) -> np.ndarray:
         """Which pairs of start and goal an evaluation keeps."""
         if not self.objects:
             return ~self.reached(start, goal, factors)
         errors = goals.errors(self.places(start, factors), self.places(goal, factors), self.tolerance, self.objects)
-        return (errors > goals.MOVED).any(0)
+        return errors.max(0) > goals.MOVED
 
     # These follow from the methods that the env has. An attribute overrules each.
 

@@ -138,14 +138,15 @@ class Factor:
     def sample(
         self,
         mask: Any = None,
+        probability: Any = None,
+        *,
         max_tries: int = 1000,
         warn_after_s: float | None = None,
         set_value: bool = True,
-        **more: Any,
     ) -> Any:
         """A value that passes `constrain_fn`; it becomes the current one. `warn_after_s` has no effect."""
         unconstrained = super().sample  # type: ignore[misc]
-        value = sample_until(lambda: unconstrained(mask, **more), self.constrain_fn, max_tries)
+        value = sample_until(lambda: unconstrained(mask, probability), self.constrain_fn, max_tries)
         if set_value:
             self.value = value
         return value

@@ -230,7 +230,7 @@ class Dict(gym.spaces.Dict):
 
         def draw() -> dict[str, Any]:
             for head in self._order:
-                self[head].sample((mask or {}).get(head), max_tries)
+                self[head].sample((mask or {}).get(head), max_tries=max_tries)
             return self.value
 
         before = self.current()
