@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import lightning as L
+import torch
 
 from stable_worldmodel._internal.parallel import cores
 from stable_worldmodel._internal.settings import Count, ImageShape, Seed, Share, typed
@@ -45,7 +46,7 @@ class WorldDataModule(L.LightningDataModule):
         image_shape: one side or (height, width), to which images are resized.
         prefer_images: False makes vectors the default observations.
         batches_per_epoch: by default one pass over the clips.
-        num_workers: threads that make batches; by default several for an accelerator.
+        num_workers: threads that make batches; by default what suits the device.
 
     Attributes:
         spec: what a model of this data reads and how it acts.
@@ -139,7 +140,7 @@ class WorldDataModule(L.LightningDataModule):
     def cache_latents(self, model: WorldModel, clips: int, progress: bool = False) -> None:
         """Encode enough episodes for cached stages that draw `clips` clips, unless that has been done."""
         if self._cached_model is not model:
-            consumer = Consumer(model.device, workers=self._workers(model.device.type, makes_images=True))
+            consumer = self._consumer(model.device, makes_images=bool(self.spec.images))
             cache_latents(self.sampler, model, clips, consumer, progress)
             self._cached_model = model
 
@@ -149,24 +150,23 @@ class WorldDataModule(L.LightningDataModule):
 
     def _loader(self, split: SplitName, length: int | None) -> ClipLoader:
         layout = self.layout
-        consumer = Consumer(workers=self.num_workers or 0)
+        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+        consumer = self._consumer(device, makes_images=bool(self.spec.images) and not layout.cached)
         if self.trainer is not None:
-            device = self.trainer.strategy.root_device
-            workers = self._workers(device.type, makes_images=bool(self.spec.images) and not layout.cached)
-            consumer = Consumer(device, workers, rank=self.trainer.global_rank, world_size=self.trainer.world_size)
+            consumer = replace(consumer, rank=self.trainer.global_rank, world_size=self.trainer.world_size)
         stream = self.stage.name if self.stage else ""
         self._loaders[split] = ClipLoader(self.sampler, layout, split, self.clips_per_process, consumer, length, stream)
         return self._loaders[split]
 
-    def _workers(self, device_type: str, makes_images: bool) -> int:
+    def _consumer(self, device: torch.device, makes_images: bool) -> Consumer:
+        """Only images gain from more than one thread, since the rest of a batch holds the GIL."""
         if self.num_workers is not None:
-            return self.num_workers
-        if device_type == "cpu":
-            return 0  # the model needs the cores
-        if not makes_images:
-            return 1
-        processes_here = self.trainer.num_devices if self.trainer else 1
-        return min(max(cores() // processes_here - 1, 2), _MOST_WORKERS)
+            return Consumer(device, workers=self.num_workers)
+        own_cores = cores() // (self.trainer.num_devices if self.trainer else 1)
+        most_workers = _MOST_WORKERS if makes_images else 1
+        if device.type == "cpu":
+            return Consumer(device, workers=min(own_cores // 2, most_workers), spares_cores=True)
+        return Consumer(device, workers=min(max(own_cores - 1, 2), most_workers))
 
     def _stop_loaders(self) -> None:
         for loader in self._loaders.values():

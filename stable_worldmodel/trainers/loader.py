@@ -18,13 +18,21 @@ from stable_worldmodel.trainers.source import SplitName
 
 T = TypeVar("T")
 
+_QUICK_BATCH_SECONDS = 0.005
+
 
 @dataclass(frozen=True)
 class Consumer:
-    """The process that takes the batches, and how many threads make them for it."""
+    """The process that takes the batches.
+
+    Attributes:
+        workers: how many threads make them ahead of time.
+        spares_cores: start those only if batches prove slow, since the model needs the same cores.
+    """
 
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     workers: int = 0
+    spares_cores: bool = False
     rank: int = 0
     world_size: int = 1
 
@@ -45,11 +53,27 @@ def made_ahead(
         with torch.cuda.device(consumer.device):  # a new thread would otherwise open GPU 0
             return {key: values.pin_memory() for key, values in batch.items()}
 
+    items = iter(items)
+    if consumer.workers and consumer.spares_cores:
+        yield from _while_quick(make_for_device, items)
     if consumer.workers:
         threads = ThreadPoolExecutor(consumer.workers, thread_name_prefix="swm-batches")
         yield from in_order(threads, make_for_device, items, ahead=lambda: consumer.workers + 1)
     else:
         yield from map(make_for_device, items)
+
+
+def _while_quick(make: Callable[[T], dict[str, Tensor]], items: Iterator[T]) -> Iterator[dict[str, Tensor]]:
+    """Ends after two slow batches in a row. One alone may have loaded a kernel, or shuffled the clips."""
+    slow_in_a_row = 0
+    for item in items:
+        started = time.thread_time()
+        batch = make(item)
+        is_slow = time.thread_time() - started > _QUICK_BATCH_SECONDS
+        yield batch
+        slow_in_a_row = slow_in_a_row + 1 if is_slow else 0
+        if slow_in_a_row == 2:
+            return
 
 
 class ClipLoader:

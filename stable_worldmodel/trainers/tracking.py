@@ -7,12 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stable_worldmodel._internal.settings import OptionalName
-
 if TYPE_CHECKING:
     from wandb import Run
-
-WandbProject = OptionalName
 
 
 def new_run_id() -> str:

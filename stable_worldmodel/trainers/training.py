@@ -83,7 +83,7 @@ def train(
         restyle_factors: further appearance factors to draw, which the data need not vary: keys, groups or globs.
         state_column: the column of true states that predictions are scored against; by default the usual one.
         image_shape: one side or (height, width), to which the model resizes its images.
-        num_workers: threads that make batches; by default several for an accelerator.
+        num_workers: threads that make batches; by default what suits the device.
         trainer_args: further arguments of Lightning's Trainer, such as {accumulate_grad_batches: 2}.
         callbacks: Lightning callbacks. They see one `fit` for each stage.
         logger: Lightning loggers, which get what `metrics.csv` gets.
