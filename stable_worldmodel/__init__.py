@@ -8,6 +8,7 @@ from stable_worldmodel._internal.lazy import exports
 if TYPE_CHECKING:
     from stable_worldmodel.evaluation import OODEvaluator as OODEvaluator
     from stable_worldmodel.evaluation import evaluate as evaluate
+    from stable_worldmodel.experiment import collect as collect
     from stable_worldmodel.experiment import run as run
     from stable_worldmodel.models import load_model as load_model
     from stable_worldmodel.planning import PlanConfig as PlanConfig
@@ -19,20 +20,19 @@ if TYPE_CHECKING:
     from stable_worldmodel.trainers import adopt as adopt
     from stable_worldmodel.trainers import train as train
     from stable_worldmodel.world import World as World
-    from stable_worldmodel.world import collect as collect
 
 __version__ = "0.2.0"
 
 __getattr__, __dir__ = exports(
     __name__,
     {
-        "world": ["World", "collect"],
+        "world": ["World"],
         "shifts": ["ShiftSpec", "make_robust", "build_pipeline", "bind_actor"],
         "trainers": ["train", "adopt"],
         "models": ["load_model"],
         "planning": ["PlanConfig", "WorldModelPolicy"],
         "evaluation": ["OODEvaluator", "evaluate"],
-        "experiment": ["run"],
+        "experiment": ["collect", "run"],
     },
     modules=("data", "evaluation", "models", "planning", "policy", "shifts", "spaces", "trainers", "wrapper"),
 )

@@ -33,7 +33,7 @@ class Command:
 
 COMMANDS = {
     "run": Command("experiment:run", "collect, train and evaluate", resumes=True),
-    "collect": Command("world:collect", "collect episodes into a dataset", announces="outputs", resumes=True),
+    "collect": Command("experiment:collect", "collect episodes into a dataset", announces="outputs", resumes=True),
     "train": Command("trainers:train", "train a world model", announces="outputs", resumes=True),
     "evaluate": Command("evaluation:evaluate", "benchmark a model out of distribution", resumes=True),
     "testset": Command("evaluation:testset", "freeze a suite's episodes in one file", announces="outputs"),

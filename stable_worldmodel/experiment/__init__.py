@@ -1,5 +1,11 @@
 """Jobs that collect, train and evaluate in turn."""
 
-from stable_worldmodel.experiment.running import run
+from typing import TYPE_CHECKING
 
-__all__ = ["run"]
+from stable_worldmodel._internal.lazy import exports
+
+if TYPE_CHECKING:
+    from stable_worldmodel.experiment.collecting import collect as collect
+    from stable_worldmodel.experiment.running import run as run
+
+__getattr__, __dir__ = exports(__name__, {"collecting": ["collect"], "running": ["run"]})
