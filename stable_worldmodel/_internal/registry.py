@@ -23,6 +23,7 @@ ENTRY_POINTS = "stable_worldmodel.plugins"
 
 _PACKAGE = __name__.partition(".")[0]
 _command_line: list[str] | None = None
+_origins: dict[str, None] = {}
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Registry(Mapping[str, T], Generic[T]):
         if origin is None:
             origin = target.partition(":")[0] if isinstance(target, str) else getattr(target, "__module__", "")
         self._entries[name] = _Entry(target, origin)
+        _origins[origin] = None
 
     def resolve(self, name: str, origin: str | None = None) -> str:
         """The name as it is registered, or else a ValueError.
@@ -180,6 +182,12 @@ def _import(module: str, also_in: Path | None = None) -> None:
         import_module(module)
     except ModuleNotFoundError as error:
         raise ValueError(f"Cannot import {module!r}: {error}.") from error
+    _origins[module] = None
+
+
+def users_modules() -> list[str]:
+    """What another process must import to know the names that this one knows."""
+    return [module for module in _origins if module in sys.modules and module.partition(".")[0] != _PACKAGE]
 
 
 @contextmanager

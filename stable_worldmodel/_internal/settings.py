@@ -62,6 +62,12 @@ def convert(name: str, value: Any, annotation: Any) -> Any:
     return validate(name, value, annotation)
 
 
+def image_shape(shape: Any) -> tuple[int, int]:
+    """(height, width), also from one number for both."""
+    sides = convert("image_shape", shape, ImageShape)
+    return (sides, sides) if isinstance(sides, int) else sides
+
+
 def typed(function: Callable[P, T]) -> Callable[P, T]:
     """Makes a function, or an `__init__`, pass its arguments through the gate before it runs."""
     signature = inspect.signature(function)

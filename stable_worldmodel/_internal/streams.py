@@ -14,8 +14,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
-from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.compiled import kernel
+from stable_worldmodel._internal.settings import Seed, convert
 
 TEST_BIT = 1 << 62
 """Set in the seed of every test episode and of no collected one."""
@@ -33,7 +33,7 @@ def episode_seeds(seed: int, indices: Iterable[int], test: bool = False) -> np.n
 
     Episode 0 has the run's own seed, so `reset(seed=s)` replays the episode stored with seed `s`.
     """
-    seed = checks.whole("seed", seed)
+    seed = convert("seed", seed, Seed)
     if test:
         return np.array([_digest(f"test/{seed}/{i}") % TEST_BIT + TEST_BIT for i in indices], np.int64)
     return np.array([_digest(f"{seed}/{i}") % TEST_BIT if i else seed for i in indices], np.int64)
@@ -134,15 +134,35 @@ def _normal(bits: np.uint64) -> float:
         bits = _mix(bits + _GOLDEN)
 
 
+@njit(error_model="numpy")
+def _fill_normal(out: np.ndarray, base: np.uint64, offset: float, scale: float, outside: np.ndarray) -> None:
+    """Nearly every draw lies inside its layer. Those are made in a loop that vectorizes, and the rest again."""
+    any_outside = outside.view(np.uint64)  # eight flags at a time
+    for first in range(0, len(out), len(outside)):
+        block = out[first : first + len(outside)]
+        start = base + np.uint64(first) * _GOLDEN
+        for j in range(len(block)):
+            bits = _mix(start + np.uint64(j) * _GOLDEN)
+            layer = bits & np.uint64(255)
+            x = (2 * _unit(bits) - 1) * _EDGES[layer]
+            outside[j] = abs(x) >= _EDGES[layer + np.uint64(1)]
+            block[j] = offset + scale * x
+        for group in range(0, len(block), 8):
+            if any_outside[group // 8]:
+                for j in range(group, min(group + 8, len(block))):
+                    if outside[j]:
+                        block[j] = offset + scale * _normal(_mix(start + np.uint64(j) * _GOLDEN))
+
+
 @kernel
 def _fill(out: np.ndarray, bases: np.ndarray, count: int, normal: bool, offset: float, scale: float) -> None:
     size = len(out) // max(len(bases), 1)
+    flags = np.zeros(512, np.uint8)
     for i in range(len(bases)):
         base = _mix(_mix(np.uint64(bases[i])) + np.uint64(count) * _GOLDEN)
         row = out[i * size : (i + 1) * size]
         if normal:
-            for j in range(size):
-                row[j] = offset + scale * _normal(_mix(base + np.uint64(j) * _GOLDEN))
+            _fill_normal(row, base, offset, scale, flags)
         else:
             for j in range(size):
                 row[j] = offset + scale * _unit(_mix(base + np.uint64(j) * _GOLDEN))

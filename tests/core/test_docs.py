@@ -22,7 +22,9 @@ def blocks(page, language):
 
 
 @pytest.mark.filterwarnings("ignore:.*collapsed")
-@pytest.mark.parametrize("name", ["../README", "world", "mujoco", "shifts", "training", "planning", "evaluation"])
+@pytest.mark.parametrize(
+    "name", ["../README", "world", "mujoco", "shifts", "training", "planning", "evaluation", "migrating"]
+)
 def test_python_examples_run(name, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "models", tmp_path / "models")
     monkeypatch.chdir(tmp_path)

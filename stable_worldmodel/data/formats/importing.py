@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from stable_worldmodel._internal import checks
+from stable_worldmodel._internal import checks, settings
 from stable_worldmodel._internal.outputs import output_path
 from stable_worldmodel._internal.parallel import cores, in_order
 from stable_worldmodel._internal.progress import progress_bar
@@ -75,7 +75,7 @@ def import_dataset(
         return merge_datasets([path], out, overwrite)
     if output_path(out) == path.resolve():
         raise ValueError(f"An import keeps less than {source} holds, so it cannot take its place; choose another name.")
-    shape = (image_shape, image_shape) if isinstance(image_shape, int) else image_shape
+    shape = None if image_shape is None else settings.image_shape(image_shape)
 
     with whole_file(out, overwrite) as journal:
         dataset = kind(path, without or ())
