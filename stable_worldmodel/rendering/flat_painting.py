@@ -79,9 +79,9 @@ def paint_frames(
             image = backdrop if k < backdrop_items else frames[n]
             outline = int(item[OUTLINE])
             if outline == GLOW:
-                _paint_glow(image, item, view, smooth)
-                continue
-            region = _trace_outline(cover, item, view, edges[starts[outline] : starts[outline + 1]])
+                region = _trace_glow(cover, item, view)
+            else:
+                region = _trace_outline(cover, item, view, edges[starts[outline] : starts[outline + 1]])
             if surfaces is not None:  # noqa: SIM102 (numba drops the branch only if this test stands alone)
                 if surfaces.inks[k, n, 0]:
                     _paint_pattern(image, cover, region, item, view, smooth, surfaces, surfaces.inks[k, n])
@@ -217,6 +217,29 @@ def _trace_edge(cover: np.ndarray, x0: float, y0: float, x1: float, y1: float) -
             cover[row, column + 1] += beyond
 
 
+@njit(nogil=True, error_model="numpy")
+def _trace_glow(cover: np.ndarray, item: np.ndarray, view: np.ndarray) -> tuple[int, ...]:
+    """As `_trace_outline`, for a blob."""
+    height = cover.shape[0]
+    width = cover.shape[1] - 2
+    zoom_x, zoom_y = _zoom(view, height, width)
+    x = (item[X] - view[0]) * zoom_x - 0.5
+    y = (item[Y] - view[1]) * zoom_y - 0.5
+    std_x = abs(item[SCALE_X] * zoom_x)
+    std_y = abs(item[SCALE_Y] * zoom_y)
+    top = int(max(y - _GLOW_REACH * std_y, 0.0))
+    bottom = int(min(y + _GLOW_REACH * std_y + 1, height))
+    left = int(max(x - _GLOW_REACH * std_x, 0.0))
+    right = max(int(min(x + _GLOW_REACH * std_x + 1, width)), left)
+    for row in range(top, bottom):
+        previous = 0.0
+        for column in range(left, right):
+            opacity = math.exp(-0.5 * (((column - x) / std_x) ** 2 + ((row - y) / std_y) ** 2))
+            cover[row, column] = opacity - previous
+            previous = opacity
+    return top, bottom, left, right
+
+
 @njit(inline="always")
 def _alpha(area: float, smooth: bool) -> np.int32:
     alpha = np.int32(min(abs(area), 1.0) * _OPAQUE + 0.5)
@@ -300,17 +323,3 @@ def _sample(tile: np.ndarray, u: float, v: float) -> float:
     upper = tile[row & wrap, column & wrap] * (1 - across) + tile[row & wrap, (column + 1) & wrap] * across
     lower = tile[(row + 1) & wrap, column & wrap] * (1 - across) + tile[(row + 1) & wrap, (column + 1) & wrap] * across
     return (upper + down * (lower - upper)) * (1 / 255)
-
-
-@njit(nogil=True, error_model="numpy")
-def _paint_glow(image: np.ndarray, item: np.ndarray, view: np.ndarray, smooth: bool) -> None:
-    height, width, _ = image.shape
-    zoom_x, zoom_y = _zoom(view, height, width)
-    x = (item[X] - view[0]) * zoom_x - 0.5
-    y = (item[Y] - view[1]) * zoom_y - 0.5
-    std_x = abs(item[SCALE_X] * zoom_x)
-    std_y = abs(item[SCALE_Y] * zoom_y)
-    for row in range(int(max(y - _GLOW_REACH * std_y, 0.0)), int(min(y + _GLOW_REACH * std_y + 1, height))):
-        for column in range(int(max(x - _GLOW_REACH * std_x, 0.0)), int(min(x + _GLOW_REACH * std_x + 1, width))):
-            opacity = math.exp(-0.5 * (((column - x) / std_x) ** 2 + ((row - y) / std_y) ** 2))
-            _blend(image[row], column, int(item[RED]), int(item[GREEN]), int(item[BLUE]), _alpha(opacity, smooth))

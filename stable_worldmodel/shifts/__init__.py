@@ -1,7 +1,7 @@
 """Shifts: changes to what passes between a policy and an env, or to the env's dynamics."""
 
 from stable_worldmodel.shifts import actions, adversarial, background, camera, dynamics, noise, pixels, sensors  # noqa: F401 (importing registers their modes)
-from stable_worldmodel.shifts.base import MODES, Perturbation, Severities, Shift, shift_class, shift_modes, within
+from stable_worldmodel.shifts.base import Perturbation, Severities, Shift, shift_class, shift_modes, within
 from stable_worldmodel.shifts.entries import is_image, select_entries, space_of
 from stable_worldmodel.shifts.pipeline import Pipeline
 from stable_worldmodel.shifts.recording import shift_episodes
@@ -9,7 +9,6 @@ from stable_worldmodel.shifts.robust import bind_actor, build_pipeline, make_rob
 from stable_worldmodel.shifts.spec import ShiftSpec, as_specs, stored_specs
 
 __all__ = [
-    "MODES",
     "Perturbation",
     "Pipeline",
     "Severities",

@@ -141,9 +141,3 @@ class Shift:
     def resume(self, previous: Perturbation, space: Any, rng: Streams) -> Perturbation:
         """Begin a single env's next episode; override this to carry something over a reset."""
         return self.start(space, rng)
-
-
-def is_image(space: Any) -> bool:
-    from stable_worldmodel.shifts import entries
-
-    return entries.is_image(space)

@@ -95,8 +95,6 @@ class ShiftSpec:
         }
         return record if self.origin is None else record | {"origin": self.origin}
 
-    plain = to_dict
-
 
 def _json_ready(value: Any) -> Any:
     if callable(value):

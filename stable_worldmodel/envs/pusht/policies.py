@@ -6,7 +6,7 @@ import numpy as np
 
 from stable_worldmodel._internal.settings import Count, Seed, between, typed
 from stable_worldmodel.envs.pusht import pushing, shapes
-from stable_worldmodel.envs.pusht.factors import block_at
+from stable_worldmodel.envs.pusht.factors import agent_at, block_at
 from stable_worldmodel.envs.pusht.physics import ACTION_REACH, DT, SUBSTEPS
 from stable_worldmodel.envs.pusht.shapes import INSIDE
 from stable_worldmodel.policy import Info, NoisyPolicy
@@ -48,7 +48,7 @@ class PusherPolicy(NoisyPolicy):
 
 
 class ExpertPolicy(NoisyPolicy):
-    """Pushes the block onto its goal, then goes to the agent's. It takes an agent of any shape for a disc."""
+    """Pushes the block onto its goal, then goes to the agent's."""
 
     def get_action(self, info: Info) -> np.ndarray:
         state = info["sim_state"]
@@ -56,8 +56,7 @@ class ExpertPolicy(NoisyPolicy):
         factors = self.env.factors
         block = block_at(state[:, 2:4], state[:, 4], factors)
         goal_block = block_at(goal[:, 2:4], goal[:, 4], factors)
-        radius = shapes.REACH_FROM_ORIGIN[factors["agent.shape"]] * factors["agent.scale"]
-        move = pushing.next_moves(state[:, :2].copy(), radius, block, goal_block, goal[:, :2].copy())
+        move = pushing.next_moves(agent_at(state[:, :2], factors), block, goal_block, agent_at(goal[:, :2], factors))
 
         per_offset, per_velocity = _response(factors["physics.kp"], factors["physics.kv"])
         offset = (move - per_velocity * state[:, 5:7]) / per_offset / ACTION_REACH

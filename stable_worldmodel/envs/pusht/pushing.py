@@ -1,8 +1,8 @@
 """How the expert chooses its next move: the push that lessens the block's error fastest, the way to it included.
 
 Without friction or momentum, a push along a side's normal moves the block as an impulse there would. Everything is
-in the block's frame, whose origin is its centre of gravity. The agent is a point, and the block is widened by its
-radius.
+in the block's frame, whose origin is its centre of gravity. The agent is a point, and the block is widened by how
+far the agent reaches along each axis.
 """
 
 import math
@@ -13,7 +13,7 @@ from numba import njit
 
 from stable_worldmodel._internal.compiled import kernel
 from stable_worldmodel.envs.pusht import shapes
-from stable_worldmodel.envs.pusht.shapes import ANGLE, CENTRES, CORNERS, INSIDE, MOMENTS, SCALE, SHAPE, SYMMETRY, turn
+from stable_worldmodel.envs.pusht.shapes import ANGLE, CENTRES, CORNERS, MOMENTS, SCALE, SHAPE, SYMMETRY, X, Y, turn
 
 _BOXES = np.concatenate([CORNERS.min(axis=2), CORNERS.max(axis=2)], axis=-1) - np.tile(CENTRES, 2)[:, None]
 """(shape, part, left top right bottom) about the centre of gravity, at scale 1."""
@@ -36,14 +36,24 @@ Point = tuple[float, float]
 
 
 class _Block(NamedTuple):
-    """Attributes: `gyration` is the radius of gyration, which makes an angle comparable with a distance."""
+    """A block, as one agent meets it.
+
+    Attributes:
+        boxes: its parts' (left, top, right, bottom).
+        widened: the same for where the agent's origin cannot be.
+        tips: for each side, the point of the agent that would touch it, from the agent's origin.
+        arena: the (left, right, top, bottom) between which the agent's origin stays, in the arena's frame.
+        gyration: the radius of gyration, which makes an angle comparable with a distance.
+    """
 
     boxes: np.ndarray
+    widened: np.ndarray
+    tips: np.ndarray
+    arena: tuple[float, float, float, float]
     x: float
     y: float
     angle: float
     gyration: float
-    agent_radius: float
 
 
 class _Roadmap(NamedTuple):
@@ -55,30 +65,50 @@ class _Roadmap(NamedTuple):
 
 
 @kernel
-def next_moves(
-    agents: np.ndarray, radii: np.ndarray, blocks: np.ndarray, goal_blocks: np.ndarray, goal_agents: np.ndarray
-) -> np.ndarray:
-    """How far each agent should move in this step, (rows, 2)."""
+def next_moves(agents: np.ndarray, blocks: np.ndarray, goal_blocks: np.ndarray, goal_agents: np.ndarray) -> np.ndarray:
+    """How far each agent should move in this step, (rows, 2). The arguments are bodies."""
     moves = np.zeros((len(agents), 2))
-    boxes = np.empty((2, 4))
     roadmap = _Roadmap(np.empty((9, 2)), np.empty(9), np.empty(9, np.int64))
     for i in range(len(agents)):
-        shape = int(blocks[i, SHAPE])
-        for part, side in np.ndindex(2, 4):
-            boxes[part, side] = _BOXES[shape, part, side] * blocks[i, SCALE]
-        x, y = shapes.centre(blocks[i])
-        block = _Block(boxes, x, y, blocks[i, ANGLE], math.sqrt(MOMENTS[shape]) * blocks[i, SCALE], radii[i])
-        _fill_roadmap(roadmap, block, _into_frame(block, (agents[i, 0], agents[i, 1])))
+        block = _as_met(blocks[i], agents[i])
+        _fill_roadmap(roadmap, block, _into_frame(block, (agents[i, X], agents[i, Y])))
 
         offset = _into_frame(block, shapes.centre(goal_blocks[i]))
-        period = SYMMETRY[shape]
+        period = SYMMETRY[int(blocks[i, SHAPE])]
         angle = (goal_blocks[i, ANGLE] - block.angle + period / 2) % period - period / 2
         if _error(block, offset[0], offset[1], angle) < _PLACED:
-            move = _way_to(roadmap, block, _into_frame(block, (goal_agents[i, 0], goal_agents[i, 1])))[1]
+            move = _way_to(roadmap, block, _into_frame(block, (goal_agents[i, X], goal_agents[i, Y])))[1]
         else:
             move = _best_move(roadmap, block, offset, angle)
         moves[i, 0], moves[i, 1] = turn(move[0], move[1], block.angle)
     return moves
+
+
+@njit
+def _as_met(block: np.ndarray, agent: np.ndarray) -> _Block:
+    shape = int(block[SHAPE])
+    corners = np.empty((2, 4, 2))
+    radius = shapes.place(agent, corners)
+    left, right, top, bottom = shapes.room(corners, radius)
+    arena = (agent[X] - left, agent[X] + right, agent[Y] - top, agent[Y] + bottom)
+
+    boxes = np.empty((2, 4))
+    widened = np.empty((2, 4))
+    tips = np.empty((4, 2))
+    for side in range(4):
+        normal_x, normal_y = _NORMALS[side]
+        reach = -math.inf
+        for part, k in np.ndindex(2, 4):
+            x, y = turn(corners[part, k, 0] - agent[X], corners[part, k, 1] - agent[Y], -block[ANGLE])
+            if x * normal_x + y * normal_y + radius > reach:
+                reach = x * normal_x + y * normal_y + radius
+                tips[side, 0] = x + radius * normal_x
+                tips[side, 1] = y + radius * normal_y
+        for part in range(2):
+            boxes[part, side] = _BOXES[shape, part, side] * block[SCALE]
+            widened[part, side] = boxes[part, side] - tips[side, side % 2]
+    x, y = shapes.centre(block)
+    return _Block(boxes, widened, tips, arena, x, y, block[ANGLE], math.sqrt(MOMENTS[shape]) * block[SCALE])
 
 
 @njit
@@ -99,8 +129,8 @@ def _best_move(roadmap: _Roadmap, block: _Block, offset: Point, angle: float) ->
     for part, side, slot in np.ndindex(2, 4, _CONTACTS_PER_SIDE):
         normal = (_NORMALS[side, 0], _NORMALS[side, 1])
         contact = _contact(block.boxes[part], side, slot)
-        away = block.agent_radius + _STANDOFF
-        standoff = (contact[0] - away * normal[0], contact[1] - away * normal[1])
+        tip = block.tips[side]
+        standoff = (contact[0] - tip[0] - _STANDOFF * normal[0], contact[1] - tip[1] - _STANDOFF * normal[1])
         if not _is_free(block, standoff):
             continue
         gain, length = _best_push(block, contact, normal, offset, angle)
@@ -160,9 +190,9 @@ def _best_push(block: _Block, contact: Point, normal: Point, offset: Point, angl
 
 @njit
 def _distance_to_block(block: _Block, point: Point) -> float:
-    """Along the axes, since widened boxes keep their square corners."""
+    """To the widened block, along the axes; negative inside it."""
     nearest = math.inf
-    for box in block.boxes:
+    for box in block.widened:
         nearest = min(nearest, max(box[0] - point[0], box[1] - point[1], point[0] - box[2], point[1] - box[3]))
     return nearest
 
@@ -170,15 +200,18 @@ def _distance_to_block(block: _Block, point: Point) -> float:
 @njit
 def _is_free(block: _Block, point: Point) -> bool:
     dx, dy = turn(point[0], point[1], block.angle)
-    nearest_wall = min(min(block.x + dx, block.y + dy) - INSIDE[0], INSIDE[1] - max(block.x + dx, block.y + dy))
-    return min(nearest_wall + _STANDOFF, _distance_to_block(block, point)) >= block.agent_radius
+    x = block.x + dx
+    y = block.y + dy
+    left, right, top, bottom = block.arena
+    nearest_wall = min(x - left, right - x, y - top, bottom - y)
+    return nearest_wall >= -_STANDOFF and _distance_to_block(block, point) >= 0
 
 
 @njit(error_model="numpy")
 def _leg(block: _Block, start: Point, end: Point) -> float:
     """The length of a straight way, or infinity if it runs into the block. From too near, it may come no nearer."""
-    margin = min(block.agent_radius, _distance_to_block(block, start) - 0.5)
-    for box in block.boxes:
+    margin = min(0.0, _distance_to_block(block, start) - 0.5)
+    for box in block.widened:
         enter = 0.0
         leave = 1.0
         for axis in range(2):
@@ -199,12 +232,11 @@ def _fill_roadmap(roadmap: _Roadmap, block: _Block, agent: Point) -> None:
     points[0, 0], points[0, 1] = agent
     distances[0] = 0
     first_stops[0] = 0
-    margin = block.agent_radius + _DETOUR
     for part, right, bottom in np.ndindex(2, 2, 2):
         k = 1 + 4 * part + 2 * right + bottom
-        box = block.boxes[part]
-        points[k, 0] = box[2] + margin if right else box[0] - margin
-        points[k, 1] = box[3] + margin if bottom else box[1] - margin
+        box = block.widened[part]
+        points[k, 0] = box[2] + _DETOUR if right else box[0] - _DETOUR
+        points[k, 1] = box[3] + _DETOUR if bottom else box[1] - _DETOUR
         distances[k] = math.inf
     for _, start, end in np.ndindex(4, len(points), len(points)):
         end_point = (points[end, 0], points[end, 1])
