@@ -1,7 +1,10 @@
-"""What shifts cost: `gauss` on Hopper-v5 beside the bare env, and each pixel shift's frames per CPU-second.
+"""What shifts cost: `gauss` on Hopper-v5 beside the bare env, on a dataset beside collecting it, and each pixel shift.
 
 With --gallery, draws the picture of the pixel shifts instead.
 """
+
+import tempfile
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -18,6 +21,10 @@ PIXEL_SHIFTS = [
     ("bias", {"sigma": 24}),
     ("shift", {"shift": -60}),
     ("blur", {}),
+    ("motion_blur", {}),
+    ("fog", {}),
+    ("jpeg", {"quality": 10}),
+    ("blank", {}),
     ("occlusion", {}),
     ("moving_occlusion", {"count": 3, "size": 0.15}),
     ("brightness", {"factor": 0.5}),
@@ -59,6 +66,21 @@ def hopper(rounds: int = 15, steps: int = 2000) -> None:
     )
 
 
+def recording(episodes: int = 300) -> None:
+    """`swm shift` with `gauss`, beside collecting the same file."""
+    noise = [swm.ShiftSpec("observation", "gauss", {"sigma": 12})]
+    rows = []
+    for name in ("swm/PushT-v1", "swm/TwoRoom-v1"):
+        for count in (2, episodes):  # the first round loads the compiled code
+            with tempfile.TemporaryDirectory() as folder:
+                with timed() as collecting:
+                    clean = swm.collect(name, Path(folder, "clean.h5"), count)
+                with timed() as shifting:
+                    swm.data.shift_dataset(clean, Path(folder, "noisy.h5"), noise)
+        rows.append([name, collecting["cpu"], shifting["cpu"], shifting["cpu"] / collecting["cpu"]])
+    print_table([f"{episodes} episodes", "Collecting, CPU-seconds", "Shifting", "Ratio"], rows)
+
+
 def frames_per_second(mode: str, params: dict, side: int, batch: int, frames: int) -> float:
     """Over episodes of 100 steps, their starts included, from bytes to bytes."""
     clean = swm.World("swm/PushT-v1", batch, (side, side)).reset(seed=0)[0]["pixels"]
@@ -78,12 +100,13 @@ def frames_per_second(mode: str, params: dict, side: int, batch: int, frames: in
 
 def gallery(path: str) -> None:
     tiles = [("clean", None), *PIXEL_SHIFTS]
-    sheet = Image.new("RGB", (8 * 136, 3 * 152), "white")
+    sheet = Image.new("RGB", (9 * 136, 3 * 152), "white")
     for index, (mode, params) in enumerate(tiles):
         world = swm.World("swm/PushT-v1", shifts=[] if params is None else [swm.ShiftSpec("observation", mode, params)])
         world.reset(seed=3, options={"variation_values": {"background.color": "wheat"}})
         frame = [world.step()[0]["pixels"][0] for _ in range(6)][-1]
-        left, top = index % 8 * 136 + 4, index // 8 * 152 + 18
+        left = index % 9 * 136 + 4
+        top = index // 9 * 152 + 18
         sheet.paste(Image.fromarray(frame).resize((128, 128), Image.Resampling.NEAREST), (left, top))
         ImageDraw.Draw(sheet).text(
             (left, top - 15), f"{mode} {(params or {}).get('texture', '')}", "black", font_size=12
@@ -97,6 +120,7 @@ def main() -> None:
     if path := flags.parse_args().gallery:
         return gallery(path)
     hopper()
+    recording()
     cases = [(64, 1, 1000), (64, 16, 3200), (64, 256, 5120), (224, 16, 320)]
     shifts = [*PIXEL_SHIFTS, ("relative", {"frac": 0.5})]
     rows = [

@@ -162,7 +162,7 @@ def _still(file: _File, shape: Shape) -> np.ndarray:
 
 def _video(file: _File, shape: Shape, frames: int = VIDEO_FRAMES) -> np.ndarray:
     path = file.path
-    av = checks.require("av", extra="video")
+    av = checks.require("av", extra="recordings")
     try:
         with av.open(str(path)) as container:
             film = [_fitted(frame.to_image(), shape) for frame in islice(container.decode(video=0), frames)]

@@ -131,21 +131,26 @@ def _add_edges(scene: Scene, corners: np.ndarray, color: ArrayLike, shows: np.nd
 @kernel
 def resampled(frames: np.ndarray, side: int) -> np.ndarray:
     """Square frames, shrunk by blending the four pixels nearest to each new one, as OpenCV's linear resize does."""
-    result = np.empty((len(frames), side, side, 3), np.uint8)
-    ratio = frames.shape[1] / side
-    for n in range(len(frames)):
-        for row in range(side):
-            y = (row + 0.5) * ratio - 0.5
-            upper = frames[n, int(y)]
-            lower = frames[n, int(y) + 1]
-            down = np.float32(y - int(y))
-            for column in range(side):
-                x = (column + 0.5) * ratio - 0.5
-                left = np.uint64(x)
-                right = left + np.uint64(1)
-                across = np.float32(x - int(x))
-                for channel in range(3):
-                    top = upper[left, channel] + across * (np.float32(upper[right, channel]) - upper[left, channel])
-                    bottom = lower[left, channel] + across * (np.float32(lower[right, channel]) - lower[left, channel])
-                    result[n, row, column, channel] = np.int32(top + down * (bottom - top) + np.float32(0.5))
-    return result
+    size = frames.shape[1]
+    rows = frames.reshape(len(frames), size, 3 * size)
+    result = np.empty((len(frames), side, 3 * side), np.uint8)
+    firsts = np.empty(side, np.uint64)
+    shares = np.empty(side, np.float32)  # of the pixel after the first
+    for i in range(side):
+        source = (i + 0.5) * size / side - 0.5
+        firsts[i] = int(source)
+        shares[i] = source - int(source)
+    line = np.empty(3 * size, np.float32)
+    for n, row in np.ndindex(len(frames), side):
+        upper = rows[n, firsts[row]]
+        lower = rows[n, firsts[row] + np.uint64(1)]
+        down = shares[row]
+        for i in range(len(line)):
+            line[i] = np.float32(upper[i]) + down * (np.float32(lower[i]) - np.float32(upper[i])) + np.float32(0.5)
+        target = result[n, row]
+        for column in range(side):
+            for channel in range(3):
+                left = np.uint64(3) * firsts[column] + np.uint64(channel)
+                blend = line[left] + shares[column] * (line[left + np.uint64(3)] - line[left])
+                target[3 * column + channel] = np.int32(blend)
+    return result.reshape(len(frames), side, side, 3)
