@@ -1,5 +1,6 @@
 """New datasets made of stored episodes, whose frames are copied as they are compressed."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from stable_worldmodel._internal.progress import progress_bar
 from stable_worldmodel._internal.records import require_same
 from stable_worldmodel._internal.settings import Seed, Share, typed
 from stable_worldmodel.data.conditions import conditions_on, meets, narrowed
-from stable_worldmodel.data.hdf5.chunks import Packed
+from stable_worldmodel.data.hdf5.chunks import is_wide
 from stable_worldmodel.data.hdf5.columns import content_bytes
 from stable_worldmodel.data.hdf5.journal import Journal, whole_file, whole_files
 from stable_worldmodel.data.hdf5.store import Store
@@ -39,9 +40,11 @@ class _Source:
     episodes: np.ndarray
     fills: Mapping[str, np.ndarray] = field(default_factory=dict)
 
-    def batches(self) -> Iterator[Episodes]:
-        for group in self.store.groups(self.episodes, self.store.columns):
-            batch = self.store.episodes(group, self.store.columns)
+    def batches(self, decoded: Sequence[str] | None = None) -> Iterator[Episodes]:
+        """All columns with the frames still compressed, or only the `decoded` ones."""
+        names = self.store.columns if decoded is None else decoded
+        for group in self.store.groups(self.episodes, names):
+            batch = self.store.episodes(group, names, decoded or ())
             rows = batch.lengths.sum()
             filled = {name: np.repeat(value[None], rows, axis=0) for name, value in self.fills.items()}
             yield Episodes(batch.lengths, {**batch.columns, **filled})
@@ -202,26 +205,27 @@ def _must_agree(source: _Source) -> dict[str, Any]:
 
 
 def _without_repeats(sources: Sequence[_Source]) -> Iterator[_Source]:
+    """A copy in another look is no repeat. Frames are compared only where all else is equal."""
+    outlines = [list(_digests(source, with_frames=False)) for source in sources]
+    holders = Counter(digest for digests in outlines for digest in set(digests))
     earlier: set[bytes] = set()
-    for source in sources:
-        digests = [digest for batch in source.batches() for digest in _digests(batch)]
-        yield replace(source, episodes=np.flatnonzero([digest not in earlier for digest in digests]))
-        earlier.update(digests)
+    for source, digests in zip(sources, outlines, strict=True):
+        suspects = source.episodes[np.flatnonzero([holders[digest] > 1 for digest in digests])]
+        contents = list(_digests(replace(source, episodes=suspects), with_frames=True))
+        repeats = [episode for episode, digest in zip(suspects, contents, strict=True) if digest in earlier]
+        earlier.update(contents)
+        yield replace(source, episodes=np.setdiff1d(source.episodes, repeats))
 
 
-def _digests(batch: Episodes) -> list[bytes]:
-    """A hash of all that each episode holds, so a copy in another look has another."""
-    hashes = [blake2b(digest_size=16) for _ in batch.lengths]
-    cuts = batch.offsets[1:]
-    for name in sorted(batch.columns.keys() - {*EPISODE_NUMBERS, EPISODE_ID}):
-        values: Any = batch.columns[name]
-        if isinstance(values, Packed):
-            pieces = np.split(values.data, values.sizes.cumsum()[cuts - 1])
-        else:
-            pieces = np.split(values, cuts)
-        for digest, piece in zip(hashes, pieces, strict=True):
-            digest.update(content_bytes(piece))
-    return [digest.digest() for digest in hashes]
+def _digests(source: _Source, with_frames: bool) -> Iterator[bytes]:
+    """A hash of each episode's content."""
+    names = [name for name, column in source.store.columns.items() if with_frames or not is_wide(column)]
+    for batch in source.batches(decoded=names):
+        hashes = [blake2b(digest_size=16) for _ in batch.lengths]
+        for name in sorted(batch.columns.keys() - {*EPISODE_NUMBERS, EPISODE_ID}):
+            for digest, values in zip(hashes, np.split(batch.columns[name][:], batch.offsets[1:]), strict=True):
+                digest.update(content_bytes(values))
+        yield from (digest.digest() for digest in hashes)
 
 
 def _copy(journal: Journal, header: Header, sources: Sequence[_Source]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from stable_worldmodel._internal.memory import memory_limit
 from stable_worldmodel._internal.parallel import cores, in_order
-from stable_worldmodel.world.playing import Batch, Job, Options, play
+from stable_worldmodel.world.playing import Batch, Job, Options, cut, play
 from stable_worldmodel.world.processes import STARTING_SECONDS, play_with_helpers
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ _ROW_BYTES = 2048  # what a rollout holds per row besides the frames
 _HELD_FRAME_COPIES = 4
 _MIN_ROUNDS = 4
 _SMALL_BATCH = 64
+_PYTHON_BATCH = 8  # larger ones are no quicker, and share out less evenly
 _MEASURED_SECONDS = 0.5
 _BUSY_ENOUGH = 0.9
 
@@ -32,18 +33,24 @@ def play_all(
 ) -> Generator[Batch, None, None]:
     """The episodes of `seeds`. They are the same however many workers play them, and wherever."""
     if not world.policy.portable:
-        yield from (play(world, options, batch) for batch in _cut(seeds, world.num_envs))
+        yield from (play(world, options, batch) for batch in cut(seeds, world.num_envs))
     elif client is not None:
         yield from _on_cluster(world, seeds, options, client)
     else:
-        waiting = deque(_cut(seeds, _batch_size(world, len(seeds), workers)))
-        if workers > 1 and not world.envs.steps_in_python:
-            yield from _on_threads(world, options, waiting, workers)
-        yield from play_with_helpers(world, options, list(waiting), workers)
+        yield from _on_cores(world, seeds, options, workers)
 
 
-def _cut(seeds: np.ndarray, size: int) -> list[np.ndarray]:
-    return [seeds[first : first + size] for first in range(0, len(seeds), size)]
+def _on_cores(world: "World", seeds: np.ndarray, options: Options, workers: int) -> Iterator[Batch]:
+    size = _batch_size(world, len(seeds), workers)
+    if workers == 1:
+        yield from (play(world, options, batch) for batch in cut(seeds, size))
+    elif world.envs.steps_in_python:
+        yield from play_with_helpers(world, options, seeds, min(size, _PYTHON_BATCH), workers)
+    else:
+        waiting = deque(cut(seeds, size))
+        yield from _on_threads(world, options, waiting, workers)
+        if waiting:
+            yield from play_with_helpers(world, options, np.concatenate(waiting), size, workers)
 
 
 def _batch_size(world: "World", count: int, workers: int) -> int:
@@ -68,7 +75,7 @@ def _on_cluster(world: "World", seeds: np.ndarray, options: Options, client: Any
         """Two batches for each thread, so that none waits for its next."""
         return 2 * max(1, sum(client.nthreads().values()))
 
-    batches = _cut(seeds, _batch_size(world, len(seeds), slots()))
+    batches = cut(seeds, _batch_size(world, len(seeds), slots()))
     yield from in_order(client.get_executor(pure=False), Job.of(world, options).play_once, batches, ahead=slots)
 
 

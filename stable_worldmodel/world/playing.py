@@ -33,6 +33,10 @@ class Batch:
     cause: str = ""
 
 
+def cut(seeds: np.ndarray, size: int) -> list[np.ndarray]:
+    return [seeds[first : first + size] for first in range(0, len(seeds), size)]
+
+
 def play(world: "World", options: Options, seeds: np.ndarray) -> Batch:
     episodes = world.rollout(seeds, options, allow_divergence=True)
     lost = np.flatnonzero(episodes.diverged)

@@ -19,6 +19,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from hashlib import blake2b
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,7 +30,7 @@ from stable_worldmodel._internal.interrupts import uninterrupted
 from stable_worldmodel._internal.memory import memory_limit
 from stable_worldmodel.data.hdf5.chunks import Packed
 from stable_worldmodel.data.hdf5.columns import content_bytes
-from stable_worldmodel.world.playing import Batch, Job, Options, play
+from stable_worldmodel.world.playing import Batch, Job, Options, cut, play
 
 if TYPE_CHECKING:
     from stable_worldmodel.world.world import World
@@ -41,47 +42,50 @@ _HELPER_BYTES = 2**30
 _TASK_SECONDS = 0.1
 _TASKS_AHEAD = 3
 _POLL_SECONDS = 0.005
-_PROBE = "probe"
+_READY = "ready"
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(sys.argv[1])"
 
 Task = Sequence[np.ndarray]
 """The seeds of a few batches."""
 
 
-def play_with_helpers(world: "World", options: Options, batches: Sequence[np.ndarray], workers: int) -> Iterator[Batch]:
-    """The batches in order, played by this process and by up to `workers` - 1 others."""
+def play_with_helpers(world: "World", options: Options, seeds: np.ndarray, size: int, workers: int) -> Iterator[Batch]:
+    """The episodes in order, in batches of up to `size`, played by this process and up to `workers` - 1 others."""
     most_helpers = min(workers, memory_limit() // _HELPER_BYTES) - 1
-    for number, seeds in enumerate(batches):
+    first = play(world, options, seeds[:1])
+    probe = _Probe.of(world, int(seeds[0]), first)
+    yield first
+    done = 1
+    while done < len(seeds):
+        batch_seeds = seeds[done : done + min(done, size)]  # small at first, to learn soon how long the run is
         began = time.perf_counter()
-        batch = play(world, options, seeds)
+        batch = play(world, options, batch_seeds)
         seconds = time.perf_counter() - began
         yield batch
-        left = len(batches) - number - 1
-        helpers = min(most_helpers, int(seconds * left / STARTING_SECONDS), left - 1)
-        if helpers > 0:
-            rest = batches[number + 1 :]
-            size = math.ceil(_TASK_SECONDS / seconds)
-            tasks = [rest[first : first + size] for first in range(0, len(rest), size)]
-            yield from _share(world, options, deque(tasks), helpers)
+        done += len(batch_seeds)
+        episode_seconds = seconds / len(batch_seeds)
+        helpers = min(most_helpers, int(episode_seconds * (len(seeds) - done) / STARTING_SECONDS))
+        if helpers > 0 and (len(batch_seeds) == size or seconds > _TASK_SECONDS / 2):
+            task_size = size * math.ceil(_TASK_SECONDS / (episode_seconds * size))
+            tasks = deque(cut(each, size) for each in cut(seeds[done:], task_size))
+            yield from _share(world, options, tasks, probe, count=min(helpers, len(tasks) - 1))
             return
 
 
-def _share(world: "World", options: Options, waiting: deque[Task], count: int) -> Iterator[Batch]:
+def _share(world: "World", options: Options, waiting: deque[Task], probe: "_Probe", count: int) -> Iterator[Batch]:
     with ExitStack() as stack:
         helpers: list[_Helper] = []
-        probe_seeds = waiting[0][0][:1]
         with suppress(Exception):  # whatever cannot be pickled or started, the caller plays alone
-            job = cloudpickle.dumps((Job.of(world, options), probe_seeds))
+            job = cloudpickle.dumps((Job.of(world, options), probe))
             for _ in range(count):
                 with uninterrupted():
                     helpers.append(stack.enter_context(closing(_Helper(job))))
-        probe = _essence(world, play(world, options, probe_seeds))
 
         pending: deque[_Assignment] = deque()
         while waiting or pending:
             for helper in helpers:
-                wanted = min(_TASKS_AHEAD, len(waiting) // (count + 1) + 1)  # so that all end at about one time
-                while waiting and helper.is_ready(probe) and helper.backlog() < wanted:
+                wanted = np.clip(len(waiting) // (count + 1), 1, _TASKS_AHEAD)  # so that all end at about one time
+                while waiting and helper.is_ready() and helper.backlog() < wanted:
                     pending.append(helper.assign(waiting.popleft()))
             if pending and pending[0].has_ended():
                 assignment = pending.popleft()
@@ -93,11 +97,20 @@ def _share(world: "World", options: Options, waiting: deque[Task], count: int) -
                 time.sleep(_POLL_SECONDS)
 
 
-def _essence(world: "World", batch: Batch) -> list[bytes]:
-    """What two plays of an episode must agree in. Infos may differ, as timings do."""
-    names = sorted(batch.episodes.columns.keys() & {"action", "reward", *world.single_observation_space})
-    columns = (batch.episodes.columns[name] for name in names)
-    return [content_bytes(values.data if isinstance(values, Packed) else values[:]) for values in columns]
+@dataclass(frozen=True)
+class _Probe:
+    """An episode, and a hash of what two plays of it must agree in. Infos may differ, as timings do."""
+
+    seed: int
+    digest: bytes
+
+    @classmethod
+    def of(cls, world: "World", seed: int, batch: Batch) -> "_Probe":
+        digest = blake2b()
+        for name in sorted(batch.episodes.columns.keys() & {"action", "reward", *world.single_observation_space}):
+            values = batch.episodes.columns[name]
+            digest.update(content_bytes(values.data if isinstance(values, Packed) else values[:]))
+        return cls(seed, digest.digest())
 
 
 @dataclass(frozen=True)
@@ -124,7 +137,6 @@ class _Assignment:
 class _Helper:
     def __init__(self, job: bytes) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="swm-collect-"))
-        self._agrees: bool | None = None
         self._assigned = 0
         self._finished = 0
         try:
@@ -141,10 +153,8 @@ class _Helper:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise
 
-    def is_ready(self, probe: list[bytes]) -> bool:
-        if self._agrees is None and (self._folder / _PROBE).exists():
-            self._agrees = pickle.loads((self._folder / _PROBE).read_bytes()) == probe
-        return bool(self._agrees) and self._process.poll() is None
+    def is_ready(self) -> bool:
+        return (self._folder / _READY).exists() and self._process.poll() is None
 
     def backlog(self) -> int:
         """How many of its tasks it has not finished."""
@@ -181,9 +191,11 @@ def serve(folder_name: str) -> None:
     """A helper's program. It ends when its standard input does, so also when the caller is killed."""
     folder = Path(folder_name)
     warnings.simplefilter("ignore")  # the caller meets the same ones
-    job, probe_seeds = pickle.loads((folder / "job").read_bytes())
+    job, probe = pickle.loads((folder / "job").read_bytes())
     with job.make_world() as world:
-        _put(folder / _PROBE, _essence(world, play(world, job.options, probe_seeds)))
+        if _Probe.of(world, probe.seed, play(world, job.options, np.array([probe.seed]))) != probe:
+            return
+        (folder / _READY).touch()
         for line in sys.stdin:
             task_path = folder / f"{line.strip()}.task"
             task = pickle.loads(task_path.read_bytes())

@@ -41,10 +41,10 @@ gym.register("Mine-v0", Mine)
 swm.collect("Mine-v0", FOLDER / "one.h5", 400, max_episode_steps=3, workers=1)
 
 is_ready = processes._Helper.is_ready
-def wait_until_started(helper, probe):
-    while helper._process.poll() is None and not (helper._folder / "probe").exists():
+def wait_until_started(helper):
+    while helper._process.poll() is None and not (helper._folder / "ready").exists():
         time.sleep(0.01)
-    return is_ready(helper, probe)
+    return is_ready(helper)
 processes._Helper.is_ready = wait_until_started
 swm.collect("Mine-v0", FOLDER / "two.h5", 400, max_episode_steps=3, workers=2)
 """
@@ -69,9 +69,9 @@ def test_threads_that_wait_hand_over_without_changing_the_file(tmp_path, rooms, 
     monkeypatch.setattr(batches, "_BUSY_ENOUGH", np.inf)
     handed_over = []
 
-    def play_alone(world, options, rest, workers):
+    def play_alone(world, options, rest, size, workers):
         handed_over.extend(rest)
-        return processes.play_with_helpers(world, options, rest, workers=1)
+        return processes.play_with_helpers(world, options, rest, size, workers=1)
 
     monkeypatch.setattr(batches, "play_with_helpers", play_alone)
     world = swm.World("swm/TwoRoom-v1", image_shape=32, max_episode_steps=24)

@@ -19,6 +19,8 @@ _MAX_OFFSET = 65535
 _LAST_LITERALS = 5  # the format has a match end at least this far from its block's end
 _LAST_MATCH = 12  # and start at least this far
 _HASH_BITS = 12
+_MIN_TRIAL_BYTES = 1024
+_POOR_RATIO = 0.75
 TABLE_SIZE = 1 << _HASH_BITS
 
 # These loops allocate nothing, so they can do without the atomic reference counting of their arrays.
@@ -129,7 +131,12 @@ def spare_bytes(size: int) -> int:
 
 @_uncounted
 def encode(data: np.ndarray, stride: int, table: np.ndarray, out: np.ndarray) -> int:
-    """Compress `data`, whose lines are `stride` bytes long. `out` needs `spare_bytes` more room than it."""
+    """Compress `data`, whose lines are `stride` bytes long. `out` needs `spare_bytes` more room than it.
+
+    Returns the block's size. Once noise has hardly shrunk for a while, the rest is copied as it is,
+    which is many times quicker to write and to read.
+    """
+    trial = max(_MIN_TRIAL_BYTES, len(data) // 12)
     for i in range(len(table)):
         table[i] = 0
     at = 1
@@ -156,6 +163,8 @@ def encode(data: np.ndarray, stride: int, table: np.ndarray, out: np.ndarray) ->
         end = _put_length(out, end + 2, length - _MIN_MATCH)
         at += length
         anchor = at
+        if at > trial and end > _POOR_RATIO * at:
+            break
     return _put_literals(out, end, data, anchor, len(data) - anchor, 0)
 
 
