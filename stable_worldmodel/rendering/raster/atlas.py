@@ -1,7 +1,8 @@
 """Textures, stored and looked up so that a distant or slanted one turns smooth and does not shimmer.
 
-Each is a ripmap: the texture halved again and again along each side on its own. Its versions fill a sheet twice
-as wide and twice as high, the largest at the top left.
+Each is a ripmap: the texture halved again and again along each side on its own. Its versions fill a sheet about
+twice as wide and twice as high, the largest at the top left. Each is followed by its first column and its first row
+again, so that a texel's neighbours always lie next to it.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from stable_worldmodel.rendering.raster.lanes import (
     bits,
     floats,
     floor,
-    gather,
+    gather_pairs,
     inlined,
     ints,
     maximum,
@@ -39,50 +40,48 @@ _GREEN = 0x00FF00
 def pack(images: Sequence[np.ndarray]) -> Atlas:
     """Each image is (faces, height, width, 3) uint8, with one face or with the six of a cube map."""
     textures = np.zeros(max(len(images), 1), TEXTURE)
-    sheets = [np.zeros(1, np.int32)]
-    start = 1
+    sheets = [np.zeros(2, np.int32)]
+    start = len(sheets[0])
     for texture, faces in zip(textures, images, strict=False):
         most = _MAX_BITS if len(faces) == 1 else _MAX_CUBE_BITS
         height_bits, width_bits = np.ceil(np.log2(faces.shape[1:3])).clip(max=most).astype(int).tolist()
+        size = (1 << width_bits, 1 << height_bits)
+        own = np.array([_ripmap(Image.fromarray(face).resize(size, Image.Resampling.HAMMING)) for face in faces])
         texture["start"] = start
         texture["width_bits"] = width_bits
         texture["height_bits"] = height_bits
-        texture["face_stride"] = 0 if len(faces) == 1 else 4 << (width_bits + height_bits)
-        for face in faces:
-            image = Image.fromarray(face).convert("RGBX")
-            sheet = _ripmap(image.resize((1 << width_bits, 1 << height_bits), Image.Resampling.HAMMING))
-            sheets.append(sheet.view(np.int32).ravel())
-            start += len(sheets[-1])
+        texture["row_stride"] = own.shape[2]
+        texture["face_stride"] = 0 if len(faces) == 1 else own[0].size
+        sheets.append(own.ravel())
+        start += own.size
     return Atlas(textures, np.concatenate(sheets))
 
 
 def _ripmap(image: Image.Image) -> np.ndarray:
-    width, height = image.size
-    sheet = Image.new("RGBX", (2 * width, 2 * height))
-    while True:
-        sheet.paste(image, (2 * (width - image.width), 0))
-        if image.width == 1:
-            break
-        image = image.reduce((2, 1))
-    strip = sheet.crop((0, 0, 2 * width, height))
-    while strip.height > 1:
-        strip = strip.reduce((1, 2))
-        sheet.paste(strip, (0, 2 * (height - strip.height)))
-    return np.asarray(sheet)
+    """The sheet, as int32."""
+    strip = Image.fromarray(_stacked_halvings(image.transpose(Image.Transpose.TRANSPOSE)).swapaxes(0, 1))
+    return np.asarray(Image.fromarray(_stacked_halvings(strip)).convert("RGBX")).view(np.int32)[..., 0]
+
+
+def _stacked_halvings(image: Image.Image) -> np.ndarray:
+    """Ever lower versions of an image, one above the other."""
+    versions = [image]
+    while versions[-1].height > 1:
+        versions.append(versions[-1].reduce((1, 2)))
+    return np.concatenate([rows for version in map(np.asarray, versions) for rows in (version, version[:1])])
 
 
 @inlined
-def _neighbours(at: Floats, footprint: Floats, side_bits: int, wraps: bool) -> tuple[Ints, Ints, Ints]:
-    """Along one side of the sheet: the two texels about `at`, and the second's weight out of 256."""
+def _locate(at: Floats, footprint: Floats, side_bits: int, wraps: bool) -> tuple[Ints, Ints]:
+    """Along one side of the sheet: the texel before `at`, and the next one's weight out of 256."""
     full = 1 << side_bits
     level = (bits(footprint * (_SHARPNESS * full)) >> _FLOAT_EXPONENT_SHIFT) - _FLOAT_EXPONENT_BIAS
-    side = ints(full) >> minimum(maximum(level, 0), side_bits)
+    level = minimum(maximum(level, 0), side_bits)
+    side = ints(full) >> level
     length = floats(side)
     position = (at - floor(at)) * length - 0.5 if wraps else clip(at * length - 0.5, 0.0, length - 1)
     fixed = ints((position + length) * 256.0)
-    texel = fixed >> 8
-    origin = (full - side) << 1
-    return origin + (texel & (side - 1)), origin + ((texel + 1) & (side - 1)), fixed & 255
+    return ((full - side) << 1) + level + (fixed >> 8 & (side - 1)), fixed & 255
 
 
 @inlined
@@ -96,17 +95,16 @@ def _blend(first: Ints, second: Ints, weight: Ints) -> Ints:
 
 
 @inlined
-def sample(texels: Any, texture: Any, at: Vector, footprint_u: Floats, footprint_v: Floats, wraps: bool) -> Vector:
-    """The colour from 0 to 1 at (u, v, face). A footprint is how much the coordinate changes across a pixel."""
-    left, right, rightward = _neighbours(at.x, footprint_u, texture.width_bits, wraps)
-    top, bottom, downward = _neighbours(at.y, footprint_v, texture.height_bits, wraps)
-    start = at.z * texture.face_stride + texture.start
-    upper = start + (top << (texture.width_bits + 1))
-    lower = start + (bottom << (texture.width_bits + 1))
-    above = _blend(gather(texels, upper + left), gather(texels, upper + right), rightward)
-    below = _blend(gather(texels, lower + left), gather(texels, lower + right), rightward)
-    color = _blend(above, below, downward)
-    return unpacked(color)
+def sample(texels: Any, texture: Any, at: Vector, footprint_u: Floats, footprint_v: Floats, wraps: bool) -> Ints:
+    """The colour 0xBBGGRR at (u, v, face). A footprint is how much the coordinate changes across a pixel."""
+    column, rightward = _locate(at.x, footprint_u, texture.width_bits, wraps)
+    row, downward = _locate(at.y, footprint_v, texture.height_bits, wraps)
+    corner = at.z * texture.face_stride + texture.start + row * texture.row_stride + column
+    left, right = gather_pairs(texels, corner)
+    above = _blend(left, right, rightward)
+    left, right = gather_pairs(texels, corner + texture.row_stride)
+    below = _blend(left, right, rightward)
+    return _blend(above, below, downward)
 
 
 @inlined

@@ -10,9 +10,21 @@ import numpy as np
 from stable_worldmodel._internal.compiled import kernel
 from stable_worldmodel.rendering.raster.lanes import TILE, inlined, ints, load, routine, store, store_pixels
 from stable_worldmodel.rendering.raster.placing import Placed, Tiles, faces_camera, is_empty, place
-from stable_worldmodel.rendering.raster.records import COLOR, DEPTH, MESH, NONE, OWNER, PLANE, SOFT_MESH, Atlas, Meshes
-from stable_worldmodel.rendering.raster.shading import shade, shade_background
+from stable_worldmodel.rendering.raster.records import (
+    COLOR,
+    DEPTH,
+    MESH,
+    NONE,
+    OWNER,
+    PLANE,
+    SKY,
+    SOFT_MESH,
+    Atlas,
+    Meshes,
+)
+from stable_worldmodel.rendering.raster.shading import shade
 from stable_worldmodel.rendering.raster.shadows import aim, shadows_of
+from stable_worldmodel.rendering.raster.sky import sees_same_sky, shade_background
 from stable_worldmodel.rendering.raster.solids import draw_plane, draw_solid
 from stable_worldmodel.rendering.raster.triangles import draw_mesh
 from stable_worldmodel.rendering.raster.vectors import matrix, put, times, vec
@@ -114,7 +126,7 @@ def _take_farthest(distances: Any) -> int:
     return farthest
 
 
-@routine
+@routine(inline="always")
 def _draw_frame(frames: Frames, number: int, assets: Assets, workspace: Workspace, with_colors: bool) -> None:
     items = frames.items[number]
     styles = frames.styles[number]
@@ -146,6 +158,8 @@ def _draw_frame(frames: Frames, number: int, assets: Assets, workspace: Workspac
         put(light.view_direction, times(to_view, vec(light.direction)))
     shadowed = _map_shadows(items, styles, lights, camera, assets, workspace)
     shadows = shadows_of(workspace.light_camera[0], camera, shadowed, workspace.shadow_map.shape[2])
+    if number == 0 or not sees_same_sky(camera, frames.cameras[number - 1]):
+        _clear(canvas, SKY, Tiles(0, columns, 0, rows), NONE)
     shade_background(canvas, atmosphere, camera, assets.textures, assets.pictures)
 
     # The opaque items take their turns first, and then the translucent ones from the back to the front.
@@ -159,6 +173,8 @@ def _draw_frame(frames: Frames, number: int, assets: Assets, workspace: Workspac
         if item.color[3] <= 0 or style.hidden or distances[owner] > -math.inf:
             continue
         placed = place(item, camera, rows, columns)
+        if is_empty(placed.tiles):
+            continue
         if not is_opaque:
             _cover(canvas, owner, item, placed, camera, assets, workspace.triangles)
         meshes = assets.soft_meshes if item.shape == SOFT_MESH else assets.meshes

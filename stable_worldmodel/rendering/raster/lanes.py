@@ -252,19 +252,32 @@ def store(call: _Call) -> Any:
     return call.context.get_dummy_value()
 
 
-@_emits(lambda array, positions: _FLOATS if array.dtype == types.float32 else _INTS)
-def gather(call: _Call) -> Any:
-    """`array.flat[positions]`, for an array of float32 or int32. A position outside it gives the last element."""
+def _gathered(call: _Call, element: ir.Type, name: str, spare: int) -> Any:
+    """What lies at each position of an array of 4-byte numbers. Positions end `spare` elements before it does."""
     builder = call.builder
     array = call.array()
-    last = call.repeat(builder.sub(builder.trunc(array.nitems, _INT), _INT(1)))
+    last = call.repeat(builder.sub(builder.trunc(array.nitems, _INT), _INT(1 + spare)))
     positions = builder.select(builder.icmp_unsigned("<", call.values[1], last), call.values[1], last)
-    addresses = builder.gep(array.data, [positions], source_etype=call.result.vector.element)
+    addresses = builder.gep(array.data, [positions], source_etype=_INT)
     addresses.type = ir.VectorType(array.data.type, COUNT)  # llvmlite does not know that a vector gives a vector
-    name = f"llvm.masked.gather.v16{'f32' if call.result == _FLOATS else 'i32'}.v16p0"
+    result = ir.VectorType(element, COUNT)
     alignment = _INT(4)
     every_lane = _MASK.vector([1] * COUNT)
-    return call.llvm(name, call.result.vector, addresses, alignment, every_lane, call.result.vector(None))
+    return call.llvm(f"llvm.masked.gather.v16{name}.v16p0", result, addresses, alignment, every_lane, result(None))
+
+
+@_emits(lambda array, positions: _FLOATS)
+def gather(call: _Call) -> Any:
+    """`array.flat[positions]`, for an array of float32. A position outside it gives the last element."""
+    return _gathered(call, ir.FloatType(), "f32", spare=0)
+
+
+@_emits(lambda array, positions: types.UniTuple(_INTS, 2))
+def gather_pairs(call: _Call) -> Any:
+    """`array[positions], array[positions + 1]`, for an array of int32, at the cost of one of them."""
+    pairs = call.builder.bitcast(_gathered(call, ir.IntType(64), "i64", spare=1), ir.VectorType(_INT, 2 * COUNT))
+    halves = [call.shuffle(pairs, list(range(first, 2 * COUNT, 2))) for first in (0, 1)]
+    return call.context.make_tuple(call.builder, call.result, halves)
 
 
 @_emits(lambda image, corner, colors: types.none)

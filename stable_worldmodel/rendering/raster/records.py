@@ -16,8 +16,9 @@ PLANE, ELLIPSOID, CAPSULE, CYLINDER, BOX, MESH, SOFT_MESH = range(7)
 ALONG_Z, BY_FACE, AROUND_Z, CUBE_MAP, BY_VERTEX = range(5)
 
 # The layers of a canvas. `OWNER` is the number of the item that a pixel shows, and `COLOR` is 0xBBGGRR.
-DEPTH, OWNER, COLOR, NORMAL_X, NORMAL_Y, NORMAL_Z, TEXTURE_U, TEXTURE_V = range(8)
-LAYERS = 8
+# `SKY` keeps the tiles of the skybox that earlier frames have looked up.
+DEPTH, OWNER, COLOR, NORMAL_X, NORMAL_Y, NORMAL_Z, TEXTURE_U, TEXTURE_V, SKY = range(9)
+LAYERS = 9
 
 NONE = -1
 """No item, texture, picture or light."""
@@ -106,6 +107,7 @@ TEXTURE = np.dtype(
         ("start", "i4"),  # in the texels
         ("width_bits", "i4"),  # the sides are powers of two
         ("height_bits", "i4"),
+        ("row_stride", "i4"),
         ("face_stride", "i4"),  # the texels between the faces of a cube map; 0 if they are all the same
     ],
     align=True,

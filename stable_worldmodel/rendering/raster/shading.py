@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stable_worldmodel.rendering.raster.atlas import on_cube, packed, sample, unpacked
+from stable_worldmodel.rendering.raster.atlas import packed, sample, unpacked
 from stable_worldmodel.rendering.raster.lanes import (
     Floats,
     any_lane,
@@ -12,7 +12,6 @@ from stable_worldmodel.rendering.raster.lanes import (
     load,
     minimum,
     routine,
-    store,
 )
 from stable_worldmodel.rendering.raster.lighting import illuminate
 from stable_worldmodel.rendering.raster.placing import Placed, faces_camera, lens_of, pixel_x, pixel_y, widening
@@ -38,7 +37,6 @@ from stable_worldmodel.rendering.raster.vectors import (
     Vector,
     combine,
     dot,
-    matrix,
     normalized,
     spread,
     times,
@@ -111,7 +109,7 @@ def shade(
                     inside = times(mapping.to_texture, point - placed.center)
                     reach = footprint(mapping, lens, ray, w, normal)
                     at, du, dv = coordinates(mapping, item.shape, inside, times(placed.axes, normal), reach)
-                texel = sample(texels, texture, at, du, dv, mapping.kind != CUBE_MAP)
+                texel = unpacked(sample(texels, texture, at, du, dv, mapping.kind != CUBE_MAP))
             albedo = (vec(style.ink) - color) * texel + color if has_pattern else spread(color)
 
             sunlit = floats(1.0)
@@ -171,27 +169,3 @@ def _reference_light(item: Any, style: Any, placed: Placed, perspective: float, 
     return _brightness(diffuse)
 
 
-@routine
-def shade_background(canvas: Any, atmosphere: Any, camera: Any, atlas: Atlas, pictures: Any) -> None:
-    """Colour every tile in which no item covers some pixel. `pictures` are laid out like a layer of the canvas."""
-    lens = lens_of(camera)
-    gain = vec(atmosphere.gain)
-    plain = floats(packed(spread(vec(atmosphere.sky_color))))
-    sky = atlas.textures[max(atmosphere.sky_texture, 0)]
-    texels = atlas.texels
-    axes = matrix(camera.axes)
-    zoom = 1 / camera.distance if camera.orthographic else 1.0
-    for row in range(canvas.shape[1]):
-        y = pixel_y(lens, row) * zoom
-        for column in range(canvas.shape[2]):
-            if not any_lane(load(canvas, (OWNER, row, column)) == NONE):
-                continue
-            color = plain
-            if atmosphere.picture != NONE:
-                color = floats(packed(unpacked(ints(load(pictures, (atmosphere.picture, row, column)))) * gain))
-            elif atmosphere.sky_texture != NONE:
-                heading = combine(axes, Vec(pixel_x(lens, column) * zoom, y, floats(1.0)))
-                at, scale = on_cube(Vec(heading.x, heading.z, -heading.y))
-                reach = scale * (lens.pixel_height * zoom)
-                color = floats(packed(sample(texels, sky, at, reach, reach, False) * gain))
-            store(canvas, (COLOR, row, column), color)
