@@ -18,7 +18,7 @@ _POSES = 32
 _MOST_POINTS = 64
 _NEARBY = 8
 """An object further off than this many times the agent's reach is left out of the view, and so is a longer slide."""
-_ROOM_TO_ROAM = 2.0
+_ROOM_TO_ROAM = 1.5
 _MARGIN = 1.1
 _TURNS = (0, 45, -45, 90, -90, 180)
 _ELEVATIONS = (-20, -45, -75)
@@ -120,6 +120,7 @@ def _fitted_camera(model: mujoco.MjModel, data: mujoco.MjData, subject: _Subject
     radii = np.tile(subject.radii[nearby], len(points) // nearby.sum())
     lookat = ((points - radii[:, None]).min(axis=0) + (points + radii[:, None]).max(axis=0)) / 2
     motions = _motions(model, subject)
+    shape = start[subject.is_agent] - middle
 
     viewer = model.vis.global_
     elevations = _ELEVATIONS if viewer.elevation == _VIEWER_ELEVATION else (viewer.elevation, *_ELEVATIONS)
@@ -135,7 +136,8 @@ def _fitted_camera(model: mujoco.MjModel, data: mujoco.MjData, subject: _Subject
             cameras.append(FreeCamera(tuple(lookat), distance, viewer.azimuth + turn, elevation))
             visible_motion = min((np.linalg.norm(motion @ axes[:2].T) for motion in motions), default=1.0)
             unhidden = _unhidden(model, data, lookat - distance * axes[2], start[nearby])
-            scores.append(unhidden * (0.2 + min(visible_motion, 0.6)))
+            visible_shape = np.linalg.norm(shape @ axes[:2].T) / np.linalg.norm(shape) if shape.any() else 1.0
+            scores.append(unhidden * (0.2 + min(visible_motion, 0.6)) * visible_shape)
     return next(camera for camera, score in zip(cameras, scores, strict=True) if score >= _GOOD_ENOUGH * max(scores))
 
 

@@ -51,11 +51,12 @@ class _RendererKind:
 
 _RENDERERS = {
     "raster": _RendererKind("swm-raster", Rasterizer),
-    "smooth": _RendererKind("swm-raster-smooth", partial(Rasterizer, smoothing=2)),
+    "smooth": _RendererKind("swm-raster-smooth", partial(Rasterizer, smooth=True)),
     "opengl": _RendererKind("mujoco-opengl", OpenGL, is_ours=False),
     "warp": _RendererKind("mujoco-warp", RayTracer, is_ours=False),
 }
 _CURATED = ("floor.texture", "light.intensity", "camera.angle_delta")
+_IN_THEIR_GROUPS = ("light.direction", "camera.distance", "camera.fovy")
 _MOST_ROWS = 1024
 _MOST_PIXELS = 1 << 24
 """How much is described and drawn at once."""
@@ -87,7 +88,8 @@ class Visuals:
 
     Attributes:
         renderer: the name to record.
-        factors, constraints: for the env's variation space. `curated` has the keys that `'all'` stands for.
+        factors, constraints: for the env's variation space. `curated` has the keys that `'all'` stands for, and
+            `extras` those that a group such as `camera` leaves out too.
         cameras: their names.
         part_names: a mask holds i + 1 where it shows `part_names[i]`.
     """
@@ -136,6 +138,7 @@ class Visuals:
         }
         self.constraints = self._appearance.constraints
         self.curated = [*self._appearance.colors, *(key for key in _CURATED if key in self.factors)]
+        self.extras = [key for key in self.factors if key not in (*self.curated, *_IN_THEIR_GROUPS)]
 
         self._renderers: dict[Callable[[Stage], Renderer], Any] = {}
         self._making = threading.Lock()

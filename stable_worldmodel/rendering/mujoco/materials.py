@@ -19,9 +19,14 @@ def inherited_colors(own: np.ndarray, materials: np.ndarray, material_colors: np
     return np.where(inherits[..., None], material_colors[..., materials, :], own)
 
 
+def materials_of(model: mujoco.MjModel, kind: str) -> np.ndarray:
+    """The material of each geom, tendon, flex or skin, or -1. A flex has that of its first element."""
+    return model.flex_matid[model.flex_elemadr] if kind == "flex" else getattr(model, f"{kind}_matid")
+
+
 def colors_of(model: mujoco.MjModel, kind: str = "geom") -> np.ndarray:
     """The RGBA of each geom, tendon, flex or skin."""
-    return inherited_colors(getattr(model, f"{kind}_rgba"), getattr(model, f"{kind}_matid"), model.mat_rgba)
+    return inherited_colors(getattr(model, f"{kind}_rgba"), materials_of(model, kind), model.mat_rgba)
 
 
 def is_visible(model: mujoco.MjModel, kind: str = "geom") -> np.ndarray:

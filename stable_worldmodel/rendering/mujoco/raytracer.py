@@ -121,7 +121,10 @@ class _Launcher:
         self._contexts: dict[bool, Any] = {}
         with _LOADING, quiet():
             self._library = _mujoco_warp()
-            self._model = self._library.put_model(model, batch_sizes=dict.fromkeys(MODEL_FIELDS, size))
+            try:
+                self._model = self._library.put_model(model, batch_sizes=dict.fromkeys(MODEL_FIELDS, size))
+            except NotImplementedError as error:
+                raise ValueError(f"renderer='warp' cannot draw this model ({error}). Use the default.") from error
             self._data = self._library.make_data(model, nworld=size, nconmax=1, njmax=1)
         self._make_context = partial(
             self._library.create_render_context,

@@ -212,7 +212,7 @@ class Stage:
             members = {kind: np.flatnonzero(owners == name) for kind, owners in names.items()}
             kind = next(kind for kind, numbers in members.items() if len(numbers))
             largest = members[kind][model.geom_rbound[members[kind]].argmax() if kind == "geom" else 0]
-            texture = materials.texture_of(model, getattr(model, f"{kind}_matid")[largest])
+            texture = materials.texture_of(model, materials.materials_of(model, kind)[largest])
             part = Part(
                 name=name,
                 geoms=members["geom"],

@@ -173,7 +173,7 @@ class Items:
         for number, part in enumerate(self._stage.parts):
             members = {"geom": part.geoms, "flex": part.flexes, "skin": part.skins}.get(kind, [])
             items["part"][np.isin(numbers, members)] = number + 1
-        of_items = getattr(model, f"{kind}_matid")[numbers]
+        of_items = materials.materials_of(model, kind)[numbers]
         for material in np.unique(of_items[of_items >= 0]):
             users = of_items == material
             for name in ("specular", "shininess", "emission"):

@@ -82,6 +82,10 @@ def _simplified(mesh: Mesh) -> list[tuple[float, Mesh]]:
     """
     versions = []
     size = mesh.size.max()
+    # Files often repeat a vertex for each of its faces. The copies must stay together, or the surface would tear.
+    places = np.rint((mesh.vertices / size + 1) * 2**19).astype(np.int64) @ (1 << 42, 1 << 21, 1)
+    _, first, welded = np.unique(places, return_index=True, return_inverse=True)
+    mesh = Mesh(mesh.vertices[first], welded[mesh.faces], mesh.coordinates)
     _, normals = _normals(mesh.vertices, mesh.faces)
     axis = np.abs(normals).argmax(axis=1)
     side = 2 * axis + (normals[np.arange(len(axis)), axis] > 0)
@@ -100,10 +104,15 @@ def _simplified(mesh: Mesh) -> list[tuple[float, Mesh]]:
 
 
 def _merged(mesh: Mesh, cluster: np.ndarray) -> Mesh:
-    """Each cluster of vertices becomes its mean, and triangles that collapse or coincide are dropped."""
+    """Each cluster of vertices becomes one, and triangles that collapse or coincide are dropped."""
     assert mesh.coordinates is not None
-    sums = np.column_stack([np.bincount(cluster, weights=column) for column in mesh.vertices.T])
-    vertices = sums / np.bincount(cluster)[:, None]
+    vertices = _sums(cluster, mesh.vertices) / np.bincount(cluster)[:, None]
+    # The mean of a curved patch lies inside it, which would make rods thin. So it moves out to the tangent planes.
+    _, normals = _normals(mesh.vertices, mesh.faces)
+    heights = np.bincount(cluster, weights=(normals * (mesh.vertices - vertices[cluster])).sum(axis=1))
+    outwards = _sums(cluster, normals)
+    vertices += outwards * (heights / ((outwards * outwards).sum(axis=1) + 1e-300))[:, None]
+
     faces = cluster[mesh.faces]
     a, b, c = faces.T
     whole = np.flatnonzero((a != b) & (b != c) & (c != a))
@@ -112,6 +121,10 @@ def _merged(mesh: Mesh, cluster: np.ndarray) -> Mesh:
     names = np.minimum.reduce([(x * count + y) * count + z for x, y, z in ((a, b, c), (b, c, a), (c, a, b))])
     kept = whole[np.unique(names[whole], return_index=True)[1]]
     return Mesh(vertices, faces[kept], mesh.coordinates[kept])
+
+
+def _sums(cluster: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.bincount(cluster, weights=column) for column in vectors.T])
 
 
 @kernel

@@ -5,13 +5,14 @@ import numpy as np
 
 from stable_worldmodel.rendering.mujoco.scenes import Scenes
 from stable_worldmodel.rendering.mujoco.stage import Stage
+from stable_worldmodel.rendering.raster.lenses import Film
 from stable_worldmodel.rendering.raster.records import ATMOSPHERE, CAMERA, LIGHT, NONE
 
 _TO_VIEW_AXES = np.array([1.0, -1.0, -1.0])[:, None]
 """MuJoCo's cameras have their y up and their z back."""
 
 
-def cameras_of(stage: Stage, scenes: Scenes, height: int, width: int) -> np.ndarray:
+def cameras_of(stage: Stage, scenes: Scenes, film: Film) -> np.ndarray:
     viewpoint = scenes.viewpoint
     camera = stage.cameras[viewpoint.camera]
     cameras = np.empty(len(scenes), CAMERA)
@@ -22,14 +23,12 @@ def cameras_of(stage: Stage, scenes: Scenes, height: int, width: int) -> np.ndar
     cameras["distance"] = camera.distance
     cameras["orthographic"] = camera.orthographic
 
-    view_height = viewpoint.fovy if camera.orthographic else 2 * np.tan(np.radians(viewpoint.fovy) / 2)
-    cameras["focal"] = height / view_height[:, None]
-    cameras["center"] = (width / 2, height / 2)
-    sensor = stage.model.cam_sensorsize[camera.id]
-    if sensor[1] and not camera.orthographic:
-        focal, principal = stage.model.cam_intrinsic[camera.id].reshape(2, 2) / sensor * (width, height)
-        cameras["focal"][:, 0] *= focal[0] / focal[1]
-        cameras["center"] -= principal
+    if camera.orthographic:
+        zoom = camera.fovy / viewpoint.fovy
+    else:
+        zoom = np.tan(np.radians(camera.fovy) / 2) / np.tan(np.radians(viewpoint.fovy) / 2)
+    cameras["focal"] = zoom[:, None] * film.focal
+    cameras["center"] = film.center
     return cameras
 
 

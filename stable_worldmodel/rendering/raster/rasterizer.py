@@ -13,6 +13,7 @@ from stable_worldmodel.rendering.raster import meshes, optics
 from stable_worldmodel.rendering.raster.frames import Assets, Frames, Workspace, draw
 from stable_worldmodel.rendering.raster.items import Items
 from stable_worldmodel.rendering.raster.lanes import COUNT, TILE
+from stable_worldmodel.rendering.raster.lenses import Film, film_for
 from stable_worldmodel.rendering.raster.records import CAMERA, DEPTH, LAYERS, NONE, OWNER
 from stable_worldmodel.rendering.raster.styles import Styles, patterns_for
 from stable_worldmodel.rendering.raster.triangles import SCRATCH_SHAPE
@@ -29,13 +30,12 @@ _NO_LAYERS = np.empty((0, 2, 0, 0, COUNT), np.float32)
 
 
 class Rasterizer:
-    """Args:
-    smoothing: each pixel is the mean of this many samples along each side.
-    """
+    """With `smooth`, each pixel is the mean of 2 x 2 samples."""
 
-    def __init__(self, stage: Stage, smoothing: int = 1) -> None:
+    def __init__(self, stage: Stage, smooth: bool = False) -> None:
         self._stage = stage
-        self._smoothing = smoothing
+        self._smoothing = 2 if smooth else 1
+        self._films: dict[tuple[int, int, int], Film] = {}
         self._items = Items(stage)
         self._styles = Styles(stage)
         self._lights = optics.Lights(stage.model)
@@ -44,47 +44,59 @@ class Rasterizer:
 
     def draw(self, scenes: Scenes, frames: np.ndarray) -> None:
         count, height, width, _ = frames.shape
-        scale = self._smoothing
-        rows = _tiles(scale * height)
-        columns = _tiles(scale * width)
-        records = self._records(scenes, scale * height, scale * width)
-        pictures = _tiled(scenes.background.pictures, scale, rows, columns)
-        if frames.shape[1:3] == (TILE * rows, TILE * columns) and scale == 1:
+        film = self._film(scenes.viewpoint.camera, self._smoothing * height, self._smoothing * width)
+        records = self._records(scenes, film)
+        pictures = _tiled(scenes.background.pictures, film)
+        padded = (TILE * pictures.shape[1], TILE * pictures.shape[2])
+        if padded == (film.height, film.width) == (height, width) and film.sources is None:
             self._run(scenes, records, pictures, frames, _NO_LAYERS)
             return
-        samples = np.empty((count, TILE * rows, TILE * columns, 3), np.uint8)
+        samples = np.empty((count, *padded, 3), np.uint8)
         self._run(scenes, records, pictures, samples, _NO_LAYERS)
-        _average(samples, scale, frames)
+        if self._smoothing == 1:
+            frames[:] = film.develop(samples)[:, :height, :width]
+        else:
+            _halve(film.develop(samples), frames)
 
     def draw_depths(self, scenes: Scenes, depths: np.ndarray) -> None:
         """Fill (frames, height, width) with metres along the camera's axis, and 0 towards the sky."""
-        layers = self._layers(scenes, self._records(scenes, *depths.shape[1:]), *depths.shape[1:])
-        depths[:] = np.where(layers[:, OWNER] == NONE, 0, layers[:, DEPTH])
+        _, height, width = depths.shape
+        film = self._film(scenes.viewpoint.camera, height, width)
+        layers = self._layers(scenes, self._records(scenes, film), film)
+        depths[:] = film.develop(np.where(layers[:, OWNER] == NONE, 0, layers[:, DEPTH]))[:, :height, :width]
 
     def draw_masks(self, scenes: Scenes, masks: np.ndarray) -> None:
         """Fill (frames, height, width) with the number of each pixel's part, counted from 1."""
-        records = self._records(scenes, *masks.shape[1:])
+        _, height, width = masks.shape
+        film = self._film(scenes.viewpoint.camera, height, width)
+        records = self._records(scenes, film)
         labels = np.append(records.styles[0]["label"][records.items[0]["part"]], np.uint8(0))
-        masks[:] = labels[self._layers(scenes, records, *masks.shape[1:])[:, OWNER].astype(np.intp)]
-
-    def _layers(self, scenes: Scenes, records: Frames, height: int, width: int) -> np.ndarray:
-        """(frames, 2, height, width): each pixel's depth and owner."""
-        rows = _tiles(height)
-        columns = _tiles(width)
-        layers = np.empty((len(scenes), 2, rows, columns, COUNT), np.float32)
-        self._run(scenes, records, _tiled(_NO_PIXELS, 1, rows, columns), _NO_PIXELS, layers)
-        untiled = layers.reshape(-1, 2, rows, columns, TILE, TILE).swapaxes(3, 4)
-        return untiled.reshape(-1, 2, TILE * rows, TILE * columns)[..., :height, :width]
+        owners = self._layers(scenes, records, film)[:, OWNER].astype(np.intp)
+        masks[:] = film.develop(labels.take(owners))[:, :height, :width]
 
     def close(self) -> None:
         self._own = threading.local()
 
-    def _records(self, scenes: Scenes, height: int, width: int) -> Frames:
+    def _film(self, camera: int, height: int, width: int) -> Film:
+        if (camera, height, width) not in self._films:
+            self._films[camera, height, width] = film_for(self._stage.model, self._stage.cameras[camera], height, width)
+        return self._films[camera, height, width]
+
+    def _layers(self, scenes: Scenes, records: Frames, film: Film) -> np.ndarray:
+        """(frames, 2, height, width): each pixel's depth and owner, up to the end of the last tile."""
+        no_pictures = _tiled(_NO_PIXELS, film)
+        _, rows, columns, _ = no_pictures.shape
+        layers = np.empty((len(scenes), 2, rows, columns, COUNT), np.float32)
+        self._run(scenes, records, no_pictures, _NO_PIXELS, layers)
+        untiled = layers.reshape(-1, 2, rows, columns, TILE, TILE).swapaxes(3, 4)
+        return untiled.reshape(-1, 2, TILE * rows, TILE * columns)
+
+    def _records(self, scenes: Scenes, film: Film) -> Frames:
         return Frames(
             items=self._items.of(scenes),
             styles=self._styles.of(scenes),
             lights=self._lights.of(scenes),
-            cameras=optics.cameras_of(self._stage, scenes, height, width),
+            cameras=optics.cameras_of(self._stage, scenes, film),
             atmospheres=optics.atmospheres_of(scenes, self._items.sky_texture),
         )
 
@@ -155,37 +167,39 @@ def _aligned(shape: tuple[int, ...], fill: float) -> np.ndarray:
     return memory[start : start + size].reshape(shape)
 
 
-def _tiled(pictures: np.ndarray, scale: int, rows: int, columns: int) -> np.ndarray:
-    """Pictures laid out like the colour layer of a canvas."""
+def _tiled(pictures: np.ndarray, film: Film) -> np.ndarray:
+    """Pictures stretched over the film, and laid out like the colour layer of a canvas."""
+    rows = _tiles(film.height)
+    columns = _tiles(film.width)
     tiled = np.empty((len(pictures), rows, columns, COUNT), np.float32)
     if len(pictures):
-        _fill_tiles(pictures, scale, tiled)
+        source_rows = np.arange(TILE * rows).clip(max=film.height - 1) * pictures.shape[1] // film.height
+        source_columns = np.arange(TILE * columns).clip(max=film.width - 1) * pictures.shape[2] // film.width
+        _fill_tiles(pictures, source_rows, source_columns, tiled)
     return tiled
 
 
 @kernel
-def _fill_tiles(pictures: np.ndarray, scale: int, tiled: np.ndarray) -> None:
-    count, height, width, _ = pictures.shape
-    sources = np.minimum(np.arange(TILE * tiled.shape[2]) // scale, width - 1)
-    for picture in range(count):
-        for y in range(TILE * tiled.shape[1]):
-            line = pictures[picture, min(y // scale, height - 1)]
-            for x, source in enumerate(sources):
+def _fill_tiles(pictures: np.ndarray, source_rows: np.ndarray, source_columns: np.ndarray, tiled: np.ndarray) -> None:
+    for picture in range(len(pictures)):
+        for y in range(len(source_rows)):
+            line = pictures[picture, source_rows[y]]
+            for x in range(len(source_columns)):
+                source = np.uint64(source_columns[x])
                 color = line[source, 0] | line[source, 1] << 8 | line[source, 2] << 16
-                tiled[picture, y // TILE, x // TILE, y % TILE * TILE + x % TILE] = color
+                tiled[picture, y // TILE, x // TILE, y % TILE * TILE + x % TILE] = np.int32(color)
 
 
 @kernel
-def _average(samples: np.ndarray, scale: int, frames: np.ndarray) -> None:
-    """Each pixel of `frames` becomes the mean of `scale` by `scale` samples."""
+def _halve(samples: np.ndarray, frames: np.ndarray) -> None:
+    """Each pixel of `frames` becomes the mean of 2 x 2 samples."""
     count, height, width, _ = frames.shape
-    share = np.float32(1 / scale**2)
     for frame in range(count):
         for y in range(height):
+            upper = samples[frame, 2 * y].reshape(-1)
+            lower = samples[frame, 2 * y + 1].reshape(-1)
+            line = frames[frame, y].reshape(-1)
             for x in range(width):
                 for channel in range(3):
-                    total = 0
-                    for down in range(scale):
-                        for across in range(scale):
-                            total += samples[frame, scale * y + down, scale * x + across, channel]
-                    frames[frame, y, x, channel] = int(total * share + 0.5)
+                    left = 6 * x + channel
+                    line[3 * x + channel] = (upper[left] + upper[left + 3] + lower[left] + lower[left + 3] + 2) >> 2

@@ -82,6 +82,11 @@ def shade(
     shininess = _PHONG_EXPONENT * item.shininess if item.specular and not style.painted else 0.0
     plane_normal = placed.axes.z * (1.0 if faces_camera(placed, camera) else -1.0)
     has_shadows = shadows.tiles.left < shadows.tiles.right
+    # MuJoCo clips light before it applies a texture, but adds a light with shadows in a pass of its own.
+    ceiling = 1.0
+    for number in range(len(lights)):
+        if lights[number].casts_shadow:
+            ceiling += 1
     exposure = floats(1.0)
     if style.painted and not is_plane:
         exposure = 1.0 / _reference_light(item, style, placed, lens.perspective, lights)
@@ -130,7 +135,7 @@ def shade(
                     shaded = (albedo * diffuse + highlight * item.specular) * gain + albedo * item.emission
 
             if has_texture:
-                shaded = Vec(minimum(shaded.x, 1.0), minimum(shaded.y, 1.0), minimum(shaded.z, 1.0)) * texel
+                shaded = Vec(minimum(shaded.x, ceiling), minimum(shaded.y, ceiling), minimum(shaded.z, ceiling)) * texel
             if opacity < 1:
                 behind = unpacked(ints(load(canvas, (COLOR, row, column))))
                 shaded = behind + (shaded - behind) * opacity
@@ -167,5 +172,3 @@ def _reference_light(item: Any, style: Any, placed: Placed, perspective: float, 
     normals = spread(normal)
     diffuse, _ = illuminate(lights, spread(center), normals, normals, 0.0, floats(1.0))
     return _brightness(diffuse)
-
-
