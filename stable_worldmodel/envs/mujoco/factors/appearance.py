@@ -20,7 +20,7 @@ _BEHIND = ("floor", "background")
 """The parts that the others are seen against."""
 _DISTINCT_PARTS = 8
 """Later parts differ in colour from this many. The colour cube has no room for all to differ from each other."""
-_LEAST_SKY = 0.02
+_LEAST_SKY = 0.1
 """With a smaller share of sky in view, a background picture takes the floor's place as well."""
 
 

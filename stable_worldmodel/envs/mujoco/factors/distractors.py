@@ -13,7 +13,9 @@ from stable_worldmodel.rendering.mujoco.stage import Stage
 _RAYS = 17
 _FURTHEST = 1.4
 """Where no scenery is nearer, a distractor floats at this multiple of the distance to what moves."""
+_SURVEYED_VIEW = 0.96
 _USED_VIEW = 0.86
+"""The shares of the view that the rays cover, and that distractors do."""
 _CLEARANCE = 1.6
 """How many of its radii a distractor keeps in front of the scenery, along the line of sight."""
 
@@ -23,7 +25,7 @@ def scenery_depths(stage: Stage, start: mujoco.MjData) -> np.ndarray:
     model = stage.model
     camera = stage.cameras[0]
     rotation = start.cam_xmat[camera.id].reshape(3, 3)
-    across, down = np.meshgrid(*[np.linspace(-0.5, 0.5, _RAYS)] * 2)
+    across, down = np.meshgrid(*[np.linspace(-_SURVEYED_VIEW / 2, _SURVEYED_VIEW / 2, _RAYS)] * 2)
     lateral = camera.view_height(1.0) * (across[..., None] * rotation[:, 0] - down[..., None] * rotation[:, 1])
     origins = start.cam_xpos[camera.id] + (lateral if camera.orthographic else np.zeros_like(lateral))
     rays = (np.zeros_like(lateral) if camera.orthographic else lateral) - rotation[:, 2]
@@ -50,7 +52,7 @@ def distractors_of(stage: Stage, depths: np.ndarray, poses: Poses, values: Value
     places = scenery.distractor_places(values["distractor.position"], values["distractor.speed"], values.steps, count)
     offsets = _USED_VIEW * (places - 0.5)
 
-    depth = _between(depths.clip(max=_FURTHEST * camera.distance), (offsets + 0.5) * (_RAYS - 1))
+    depth = _between(depths.clip(max=_FURTHEST * camera.distance), (offsets / _SURVEYED_VIEW + 0.5) * (_RAYS - 1))
     scale = values["distractor.scale"][:, None]
     depth = np.maximum(depth - _CLEARANCE * scale * camera.view_height(depth), 0.2 * depth)
     view = np.asarray(camera.view_height(depth))
