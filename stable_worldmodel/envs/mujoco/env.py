@@ -99,6 +99,7 @@ class MujocoEnv(ModelEnv):
         if revision == 1:
             driven = np.zeros(0, int)
             found = find_parts(model, parts or {})
+            self.has_goal = self.has_task
             reset_noise = 0.1 if reset_noise is None else reset_noise
         else:
             driven = driven_mocap_bodies(model, mocap)

@@ -7,7 +7,7 @@ import numpy as np
 from stable_worldmodel import spaces
 from stable_worldmodel.envs.base import Arrays, ModelRecipe, Outcome, Recipe
 from stable_worldmodel.envs.mujoco.env import MujocoEnv
-from stable_worldmodel.envs.mujoco.visuals import DEFAULT_RENDERER
+from stable_worldmodel.envs.mujoco.visuals import DEFAULT_RENDERER, CameraSetting
 from stable_worldmodel.policy import Info, NoisyPolicy
 from stable_worldmodel.variation import Constraint, Factors
 
@@ -85,9 +85,11 @@ class Reacher(MujocoEnv):
     looks = ("light.intensity",)
     without = ("body.*.pos",)  # success is judged by the links' length
 
-    def __init__(self, renderer: str = DEFAULT_RENDERER, backgrounds: Path | None = None) -> None:
+    def __init__(
+        self, renderer: str = DEFAULT_RENDERER, camera: CameraSetting = None, backgrounds: Path | None = None
+    ) -> None:
         xml = Path(__file__).with_suffix(".xml")
-        super().__init__(xml, renderer=renderer, parts={"finger": ["finger"]}, backgrounds=backgrounds)
+        super().__init__(xml, camera=camera, renderer=renderer, parts={"finger": ["finger"]}, backgrounds=backgrounds)
 
     def own_factors(self) -> tuple[dict[str, spaces.Factor], list[Constraint]]:
         start, goal = _STARTS.values()

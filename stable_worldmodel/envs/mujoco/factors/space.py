@@ -107,12 +107,14 @@ class ModelSpace(spaces.Dict):
         parameters: Parameters,
         curated: Iterable[str],
         constraints: Iterable[Constraint] = (),
+        extras: Iterable[str] = (),
     ) -> None:
         super().__init__(
             leaves,
             constraints=[constraint for constraint in constraints if leaves.keys() >= set(constraint.keys)],
             always=[key for key, leaf in leaves.items() if leaf.kind == "start"],
             curated=[key for key in curated if key in leaves],
+            extras=[key for key in extras if key in leaves],
         )
         self._effects = {key: leaf for key, leaf in leaves.items() if leaf.apply}
         self._parameters = {

@@ -22,7 +22,7 @@ _WHOLE_ROBOT = {"lookat": (1.25, 0.75, 0.55), "distance": 1.5, "azimuth": 150, "
 _CAMERAS = {
     "Reach": {"lookat": (1.34, 0.75, 0.55), "distance": 0.8, "azimuth": 150, "elevation": -25},
     "Push": {"lookat": (1.36, 0.75, 0.44), "distance": 0.7, "azimuth": 180, "elevation": -33},
-    "Slide": {"lookat": (1.25, 0.75, 0.42), "distance": 1.0, "azimuth": 120, "elevation": -30},
+    "Slide": {"lookat": (1.26, 0.75, 0.41), "distance": 1.0, "azimuth": 180, "elevation": -42},
     "PickAndPlace": {"lookat": (1.35, 0.75, 0.58), "distance": 0.8, "azimuth": 180, "elevation": -28},
 }
 _ARM = ("shoulder_pan", "shoulder_lift", "upperarm_roll", "elbow_flex", "forearm_roll", "wrist_flex", "wrist_roll")
@@ -42,6 +42,7 @@ class Fetch(GoalTask):
         revision: 1 looks as in version 0.2: the camera shows the whole robot, and the object is black.
     """
 
+    without: tuple[str, ...] = ("robot0_mocap.*",)
     recipe = Recipe(
         frameskip=2,
         goal_offset=16,
@@ -83,7 +84,6 @@ class Fetch(GoalTask):
         if env.has_object:
             parts["object"] = "object0"
             self.curated += ("object.mass", "geom.object0.friction")
-        self.without = ("robot0_mocap.*",)
 
         self._marker = env.model.site("target0").id
         gripper = env.model.body("robot0:gripper_link").id
@@ -93,6 +93,8 @@ class Fetch(GoalTask):
             env.model.geom("object0").rgba = _RED
         if camera is None:
             camera = _WHOLE_ROBOT if revision == 1 else _CAMERAS[self._kind]
+        if camera in (_CAMERAS["Reach"], _CAMERAS["Slide"]):  # the table hides the floor
+            self.without += ("floor.color", "floor.texture")
         picture = Picture(camera, renderer, backgrounds, hidden=() if show_target else ("target", "robot0_mocap"))
         with quiet():
             spec = mujoco.MjSpec.from_file(env.fullpath)

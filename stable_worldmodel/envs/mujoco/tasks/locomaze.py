@@ -9,6 +9,7 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 
+from stable_worldmodel import spaces
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.quiet import quiet
 from stable_worldmodel._internal.settings import between, typed
@@ -20,7 +21,7 @@ from stable_worldmodel.envs.mujoco.tasks.arm import yaw_of
 from stable_worldmodel.envs.mujoco.tasks.navigation import Maze, PathExpert, PathPlay
 from stable_worldmodel.envs.mujoco.visuals import DEFAULT_RENDERER, CameraSetting
 from stable_worldmodel.envs.registry import make_gymnasium
-from stable_worldmodel.variation import Factors
+from stable_worldmodel.variation import Constraint, Factors
 
 _START_NOISE = 0.1
 _STEPS_PER_STRIDE = 7.6
@@ -38,7 +39,7 @@ class _Locomaze(ModelEnv):
     """
 
     agent: str
-    without = ("background.color",)
+    without: tuple[str, ...] = ("background.color",)
     objects = ("agent",)
     policies = {"default": PathPlay, "expert": PathExpert}  # noqa: RUF012
 
@@ -116,7 +117,8 @@ class PointLocomaze(_Locomaze):
     """An action moves the ball by up to 0.2 along each axis. A goal is reached within 1."""
 
     agent = "point"
-    curated = ()  # an action sets the ball's place, so its mass plays hardly any part
+    without = (*_Locomaze.without, "agent.strength", "actuator.*")
+    curated = ()  # an action sets the ball's place, so its mass plays no part
     recipe = Recipe(
         episodes=1000,
         episode_length=200,
@@ -132,9 +134,13 @@ class PointLocomaze(_Locomaze):
     )
     _STRIDE = 0.2
 
+    def own_factors(self) -> tuple[dict[str, spaces.Factor], list[Constraint]]:
+        speed = spaces.Box(0.8, 1.2, init_value=1.0, dtype=np.float64, limits=(0.0, 3.0), kind="physics")
+        return {"agent.speed": speed}, []
+
     def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
         moved = state.copy()
-        self.qpos(moved)[:] += self._STRIDE * action
+        self.qpos(moved)[:] += self._STRIDE * action * factors["agent.speed"][:, None]
         self.qvel(moved)[:] = 0
         return super().advance(moved, np.zeros_like(action), factors, active)
 
