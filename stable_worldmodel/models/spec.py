@@ -24,6 +24,7 @@ class Spec:
         frameskip: env steps per model step. Their actions, end to end, make an action block.
         has_goal: the model plans towards goals, and not for reward.
         more_images: the other cameras' entries, and their shapes.
+        action_groups: how many discrete choices an action holds. Each is one-hot over an equal part of `action_size`.
     """
 
     image: str | None = None
@@ -35,6 +36,7 @@ class Spec:
     has_reward: bool = False
     has_goal: bool = False
     more_images: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    action_groups: int = 1
 
     def __post_init__(self) -> None:
         # As tuples, so that a spec equals itself after a trip through JSON.
@@ -43,7 +45,7 @@ class Spec:
         for key, shape in self.images.items():
             if len(shape) != 3 or min(shape) < 1:
                 raise ValueError(f"The shape of the image {key!r} must be (height, width, channels), not {shape}.")
-        if min(self.action_size, self.frameskip) < 1:
+        if min(self.action_size, self.frameskip, self.action_groups) < 1:
             raise ValueError(f"A model needs an action_size and a frameskip of at least 1, unlike {self}.")
 
     @classmethod
@@ -57,6 +59,7 @@ class Spec:
         frameskip: int = 1,
         has_reward: bool = False,
         has_goal: bool = False,
+        action_groups: int = 1,
     ) -> Self:
         """The first of `images` is the main camera."""
         others = dict(images or {})
@@ -71,6 +74,7 @@ class Spec:
             frameskip=frameskip,
             has_reward=has_reward,
             has_goal=has_goal,
+            action_groups=action_groups,
         )
 
     @property
@@ -114,5 +118,6 @@ class Spec:
         """(clips, steps, ...) actions as stored -> (clips, steps, action size)."""
         clips, steps = actions.shape[:2]
         if self.discrete:
-            return actions.reshape(clips, steps, 1) == np.arange(self.action_size)
+            choices = np.arange(self.action_size // self.action_groups)
+            actions = actions.reshape(clips, steps, self.action_groups, 1) == choices
         return actions.reshape(clips, steps, self.action_size)

@@ -82,7 +82,7 @@ class TDMPC2(WorldModel):
         """The latent paired with the policy's action, and the policy's entropy up to a constant."""
         mean, raw_std = self.actor(latent).float().chunk(2, -1)
         if self.spec.discrete:
-            choices = mean.unflatten(-1, (self.spec.frameskip, -1)).softmax(-1).flatten(-2)
+            choices = mean.unflatten(-1, (self.spec.frameskip * self.spec.action_groups, -1)).softmax(-1).flatten(-2)
             return self._pair(latent, choices), torch.special.entr(choices.clamp(min=1e-9)).sum(-1)
         log_std = _MIN_LOG_STD + _LOG_STD_RANGE * torch.sigmoid(2 * raw_std)
         action = torch.tanh(mean + log_std.exp() * torch.randn_like(mean) if self.training else mean)

@@ -75,7 +75,7 @@ class PGDSolver(GradientSolver):
         for step in range(self.n_steps):
             gradient = _gradient(cost, plans) * high
             # What all actions of a step have in common is lost in the projection, so it must not set the scale.
-            gradient = (gradient - gradient.sum(-1, keepdim=True) / high.sum()) * high
+            gradient = (gradient - gradient.sum(-1, keepdim=True) / high.sum(-1, keepdim=True)) * high
             largest = gradient.abs().amax((2, 3), keepdim=True).clamp(min=1e-12)
             plans = onto_simplex(plans - self.rate(step) * gradient / largest, allowed)
         plans = most_likely(plans)

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,6 +16,7 @@ from stable_worldmodel._internal.settings import Seed, convert
 from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.models import WorldModel, load_model
 from stable_worldmodel.models.running import choose_device, encode_arrays, fast_math, in_chunks
+from stable_worldmodel.planning.actions import ActionVectors
 from stable_worldmodel.planning.base import HOW_TO_PLAN, NonNegative, Solver, best_plan, draw, most_likely
 from stable_worldmodel.planning.chunks import chunk_sizes
 from stable_worldmodel.planning.objectives import Objective
@@ -96,19 +96,12 @@ class WorldModelPolicy(BasePolicy):
         return plain(identity | noise | described)
 
     def set_env(self, env: Any) -> None:
-        space = env.single_action_space
-        is_discrete = isinstance(space, gym.spaces.Discrete)
-        if is_discrete:
-            high = np.arange(space.start + space.n) >= space.start
-            low = np.zeros_like(high)
-        else:
-            low = np.ravel(getattr(space, "low", ()))
-            high = np.ravel(getattr(space, "high", ()))
-        if len(low) != self.model.spec.action_size or is_discrete != self.model.spec.discrete:
-            raise ValueError(f"The model was trained on other actions than this env's, {space}.")
+        self._vectors = ActionVectors.of(env.single_action_space)
+        if not self._vectors.fit(self.model.spec):
+            raise ValueError(f"The model was trained on other actions than this env's, {env.single_action_space}.")
         self.env = env
-        self._low = torch.tensor(low, dtype=torch.float32, device=self.model.device)
-        self._high = torch.tensor(high, dtype=torch.float32, device=self.model.device)
+        self._low = torch.tensor(self._vectors.low, dtype=torch.float32, device=self.model.device)
+        self._high = torch.tensor(self._vectors.high, dtype=torch.float32, device=self.model.device)
 
     def reset(self, seeds: np.ndarray) -> None:
         spec = self.model.spec
@@ -125,7 +118,7 @@ class WorldModelPolicy(BasePolicy):
         if step_in_block == 0:
             self._actions = self._next_block(info)
         self._step += 1
-        return self._actions[:, step_in_block].reshape(-1, *self.env.single_action_space.shape)
+        return self._actions[:, step_in_block].copy()
 
     @torch.no_grad()
     def _next_block(self, info: Info) -> np.ndarray:
@@ -149,8 +142,7 @@ class WorldModelPolicy(BasePolicy):
         block = self._explored(self._plan[:, :frameskip])
         self._plan = F.pad(self._plan[:, frameskip:], (0, 0, 0, frameskip))
         self._blocks = torch.cat([self._blocks, block.flatten(1)[:, None]], 1)[:, -model.history :]
-        actions = (block + self._high).argmax(-1) if model.spec.discrete else block.clamp(self._low, self._high)
-        return actions.cpu().numpy()
+        return self._vectors.to_env(block.cpu().numpy())
 
     def _goal_observation(self, info: Info) -> dict[str, Any]:
         """What the model would read at the goal."""
@@ -175,7 +167,8 @@ class WorldModelPolicy(BasePolicy):
             return block
         rng = Streams(self._seeds, f"explore/{self.seed}/{self._step}")
         if self.model.spec.discrete:
-            random = most_likely(draw(rng, "uniform", block.shape[1:], block.device).to(block) * self._high)
+            scores = draw(rng, "uniform", block.shape[1:], block.device).to(block) * self._high
+            random = most_likely(scores.unflatten(-1, (self._vectors.groups, -1))).flatten(-2)
             explores = draw(rng, "uniform", (block.shape[1], 1), block.device) < self.action_noise
             return torch.where(explores, random, block)
         half_range = ((self._high - self._low) / 2).nan_to_num(posinf=1.0)
@@ -201,7 +194,12 @@ class WorldModelPolicy(BasePolicy):
             starts = torch.cat([guess[:, None].clamp(self._low, self._high), proposals], 1)
             guess = best_plan(starts, cost(starts))
         rng = Streams(self._seeds[envs], f"plan/{self.seed}/{self._step}")
-        return self.solver.solve(cost, guess, self._low, self._high, rng)
+        groups = self._vectors.groups
+        if groups == 1:
+            return self.solver.solve(cost, guess, self._low, self._high, rng)
+        # To the solver, each of an action's discrete choices is a step of its own.
+        high = self._high.view(groups, -1).repeat(guess.shape[1], 1)
+        return self.solver.solve(cost, guess.view(-1, *high.shape), torch.zeros_like(high), high, rng).view_as(guess)
 
     def _proposals(self, latent: Tensor, goal: Tensor | None) -> Tensor | None:
         """The model's own plans, cut or padded to the horizon."""

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
-import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,6 +18,7 @@ from stable_worldmodel.envs.simulator import Simulator
 from stable_worldmodel.episode import LABEL
 from stable_worldmodel.models import Batch, Spec, WorldModel
 from stable_worldmodel.models.arguments import Frames
+from stable_worldmodel.planning.actions import ActionVectors
 from stable_worldmodel.planning.mpc import WorldModelPolicy
 from stable_worldmodel.planning.objectives import GoalObjective
 from stable_worldmodel.planning.planner import PlanConfig
@@ -41,18 +41,16 @@ class SimulatorModel(WorldModel):
     ) -> None:
         world = env_name if isinstance(env_name, WorldSettings) else WorldSettings(resolve_typed(env_name), env_kwargs)
         env = world.make_env()
-        space = env.single_action_space
-        if not isinstance(env, Simulator) or not isinstance(space, gym.spaces.Box | gym.spaces.Discrete):
+        if not isinstance(env, Simulator):
             raise ValueError(f"{world.env_name} is not a simulator whose state can be set, so none can be planned in.")
         leaves = {key: leaf for key, leaf in env.variation_space.leaves.items() if leaf.kind != "appearance"}
         sizes = {LABEL + key: math.prod(leaf.shape) for key, leaf in leaves.items()}
-        is_discrete = isinstance(space, gym.spaces.Discrete)
+        actions = ActionVectors.of(env.single_action_space)
         spec = Spec.reading(
             vectors={"sim_state": env.state_sizes[-1], **sizes},
-            action_size=int(space.start + space.n)
-            if isinstance(space, gym.spaces.Discrete)
-            else math.prod(space.shape),
-            discrete=is_discrete,
+            action_size=len(actions.low),
+            discrete=actions.discrete,
+            action_groups=actions.groups,
             frameskip=frameskip,
             has_reward=env.has_reward,
             has_goal=env.has_goal if plans_to_goals is None else plans_to_goals,
@@ -60,8 +58,12 @@ class SimulatorModel(WorldModel):
         super().__init__(spec)
         self.env = env
         self.leaves = leaves
+        self.actions = actions
         self.latent_size = spec.vector_size
-        positions = env.positions(np.zeros((1, env.state_sizes[-1]))).shape[-1]
+        env.reset(np.zeros(1, np.int64))
+        positions = env.positions(env.state).shape[-1]
+        if not spec.has_goal and np.isnan(self._scored(env.state, env.idle_action(), env.state, env.factors)[0]).any():
+            raise ValueError(f"The reward of {world.env_name} depends on its goal, so plan towards the goal.")
         self.card = replace(
             self.card, model="simulator", arguments={}, world=world, state_column="sim_state", probed=positions
         )
@@ -85,10 +87,8 @@ class SimulatorModel(WorldModel):
         """(rows, block size) -> (frameskip, rows, ...) as the env takes them."""
         if block.requires_grad:
             raise ValueError("The simulator has no gradients; plan in it with a sampling solver, such as cem.")
-        space = self.env.single_action_space
-        steps = block.unflatten(1, (self.spec.frameskip, -1)).transpose(0, 1).float().cpu().numpy()
-        actions = steps.argmax(-1) if self.spec.discrete else steps.reshape(*steps.shape[:2], *space.shape or ())
-        return np.ascontiguousarray(actions, space.dtype)
+        steps = block.unflatten(1, (self.spec.frameskip, -1)).transpose(0, 1)
+        return self.actions.to_env(steps.float().cpu().numpy())
 
     def begin(self, latents: Tensor, actions: Tensor) -> Tensor:
         return latents[:, -1] if self.spec.has_goal else F.pad(latents[:, -1], (0, 2))
@@ -117,7 +117,7 @@ class SimulatorModel(WorldModel):
         env = copy.copy(self.env)
         env.state = np.nan_to_num(after)
         env.factors = factors
-        env.goal = env.state
+        env.goal = np.full_like(after, np.nan)
         env.steps = np.ones(len(after), np.int64)
         env.state_given = env.goal_given = np.zeros(len(after), bool)
         reward, terminated, *_ = env.score(before, action)

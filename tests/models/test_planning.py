@@ -1,6 +1,8 @@
 import contextlib
 import gc
+from types import SimpleNamespace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ import torch
 import stable_worldmodel as swm
 from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.models import Spec, WorldModel, build_model
+from stable_worldmodel.models.running import encode_arrays
 from stable_worldmodel.planning import SOLVERS, LagrangianSolver, MPPISolver, SimulatorModel, ceiling_policy, chunks
 from stable_worldmodel.planning.base import draw_on_device
 from stable_worldmodel.planning.planner import planner_for
@@ -251,6 +254,57 @@ def test_ceiling_is_the_same_planner_on_the_true_simulator(root):
     world.set_policy(ceiling)
     options = {"state": [40, 100], "goal_state": [80, 180]}
     assert world.evaluate(4, seed=9, options=options)["success_rate"] == 100
+
+
+@pytest.mark.parametrize("solver", DISCRETE)
+def test_several_discrete_choices_are_planned_together(solver):
+    class Wants(WorldModel):
+        """Rewards the choices (2, 1), and still more a second choice of 2, which the env does not have."""
+
+        latent_size = 1
+        encode = WorldModel.vectors
+
+        def predict(self, state, action):
+            return state
+
+        def outcome(self, state, action, following):
+            return action @ torch.tensor([0.0, 0, 1, 0, 1, 5]), torch.ones(len(state))
+
+    spec = Spec(vectors={"x": 1}, action_size=6, discrete=True, action_groups=2, has_reward=True)
+    assert spec.action_vectors(np.array([[[2, 1]]])).tolist() == [[[0, 0, 1, 0, 1, 0]]]
+    policy = swm.WorldModelPolicy(Wants(spec), solver, horizon=2)
+    policy.set_env(SimpleNamespace(single_action_space=gym.spaces.MultiDiscrete([3, 2])))
+    policy.reset(np.arange(2))
+    running = np.zeros(2, bool)
+    actions = policy.get_action({"x": np.zeros((2, 1)), "terminated": running, "truncated": running})
+    assert actions.tolist() == [[2, 1], [2, 1]]
+
+
+@pytest.mark.parametrize("env", ["swm/PushT-Discrete-v1", "swm/PendulumControl-v1", "Hopper-v5"])
+def test_true_simulator_predicts_the_states_and_rewards_of_its_world(env):
+    if env == "Hopper-v5":
+        pytest.importorskip("mujoco")
+    model = SimulatorModel(env, frameskip=3)
+    world = swm.World(env, 2, None)
+    world.set_policy(swm.WorldModelPolicy(model, num_samples=8, topk=2, n_steps=1, horizon=1))
+    _, info = world.reset(seed=0)
+    state = model.begin(encode_arrays(model, info)[:, None], torch.zeros(2, 0))
+    actions = []
+    reward = 0
+    for _ in range(3):
+        actions.append(world.policy.get_action(info))
+        _, info = world.step(actions[-1])
+        reward += info["reward"]
+    block = torch.as_tensor(model.spec.action_vectors(np.stack(actions, 1))).float().flatten(1)
+    following = model.predict(state, block)
+    assert torch.equal(following[:, : model.latent_size], encode_arrays(model, info))
+    if not model.spec.has_goal:
+        np.testing.assert_allclose(model.outcome(state, block, following)[0], reward)
+
+
+def test_true_simulator_refuses_a_reward_that_depends_on_the_goal():
+    with pytest.raises(ValueError, match="depends on its goal"):
+        SimulatorModel("swm/PushT-v1", plans_to_goals=False)
 
 
 def test_true_simulator_plans_discrete_actions_for_reward():
