@@ -249,7 +249,7 @@ def _alpha(area: float, smooth: bool) -> np.int32:
 
 
 @njit(inline="always")
-def _blend(pixels: np.ndarray, i: int, red: int, green: int, blue: int, alpha: int) -> None:
+def _blend(pixels: np.ndarray, i: int, red: np.int32, green: np.int32, blue: np.int32, alpha: np.int32) -> None:
     pixels[i, 0] = (pixels[i, 0] * (_OPAQUE - alpha) + red * alpha + 128) >> 8
     pixels[i, 1] = (pixels[i, 1] * (_OPAQUE - alpha) + green * alpha + 128) >> 8
     pixels[i, 2] = (pixels[i, 2] * (_OPAQUE - alpha) + blue * alpha + 128) >> 8
@@ -306,9 +306,9 @@ def _paint_pattern(
                 alpha = _alpha(area, smooth)
             if alpha and i < len(pixels):
                 amount = _sample(tile, cos * x + sin * y + i * (cos / zoom_x), cos * y - sin * x - i * (sin / zoom_x))
-                red = int(item[RED] + amount * (ink[1] - item[RED]))
-                green = int(item[GREEN] + amount * (ink[2] - item[GREEN]))
-                blue = int(item[BLUE] + amount * (ink[3] - item[BLUE]))
+                red = np.int32(item[RED] + amount * (ink[1] - item[RED]))
+                green = np.int32(item[GREEN] + amount * (ink[2] - item[GREEN]))
+                blue = np.int32(item[BLUE] + amount * (ink[3] - item[BLUE]))
                 _blend(pixels, i, red, green, blue, alpha)
 
 

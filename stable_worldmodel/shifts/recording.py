@@ -1,12 +1,12 @@
 """Shifts on recorded episodes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from stable_worldmodel.episode import CLEAN, Arrays, Episodes
+from stable_worldmodel.episode import CLEAN, Arrays, Episodes, LazyColumn
 from stable_worldmodel.shifts.entries import is_image, space_of
 from stable_worldmodel.shifts.pipeline import Pipeline
 
@@ -46,7 +46,12 @@ def shift_episodes(
 
 
 def _shift_steps(
-    pipeline: Pipeline, offsets: np.ndarray, lengths: np.ndarray, strides: dict[str, int], clean: Arrays, shown: Arrays
+    pipeline: Pipeline,
+    offsets: np.ndarray,
+    lengths: np.ndarray,
+    strides: dict[str, int],
+    clean: Mapping[str, np.ndarray | LazyColumn],
+    shown: Arrays,
 ) -> None:
     """Take some episodes through the pipeline in lockstep, from `clean` into `shown`."""
     last_steps = lengths - 1

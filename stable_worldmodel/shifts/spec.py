@@ -43,7 +43,7 @@ class ShiftSpec:
         self._check_params()
 
     def _check_params(self) -> None:
-        allowed = list(annotations_of(self.shift_class))
+        allowed = [parameter.name for parameter in fields(self.shift_class)]
         if self.target == "observation":
             allowed.append("keys")
         self.params = checks.entries(f"parameter of the {self.mode} shift", self.params, allowed)

@@ -1,5 +1,6 @@
 """Acrobot (Sutton, 1996)."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -49,7 +50,7 @@ class Acrobot(ClassicControl):
     tolerance = 0.3
     mask_names = ("distractor", "line", "link", "joint")
     textured = ("link",)
-    policies: ClassVar = {"expert": ExpertPolicy}
+    policies: Mapping[str, type] = {"expert": ExpertPolicy}
 
     def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
         """One step of fourth-order Runge-Kutta."""

@@ -1,5 +1,6 @@
 """CartPole (Barto et al., 1983)."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import gymnasium as gym
@@ -44,7 +45,7 @@ class CartPole(ClassicControl):
     tolerance = 0.1
     mask_names = ("distractor", "track", "cart", "pole", "axle")
     textured = ("cart", "pole")
-    policies: ClassVar = {"expert": ExpertPolicy}
+    policies: Mapping[str, type] = {"expert": ExpertPolicy}
 
     def actions(self) -> gym.Space:
         return gym.spaces.Discrete(2)

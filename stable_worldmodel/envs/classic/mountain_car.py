@@ -1,5 +1,6 @@
 """The car that must rock itself up a hill (Moore, 1990)."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import gymnasium as gym
@@ -62,7 +63,7 @@ class MountainCar(ClassicControl):
     tolerance = 0.05
     mask_names = ("distractor", "track", "flag", "car")
     textured = ("car",)
-    policies: ClassVar = {"expert": ExpertPolicy}
+    policies: Mapping[str, type] = {"expert": ExpertPolicy}
 
     def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
         drive = (action.reshape(-1) - 1.0) * constant(factors, "force")

@@ -1,5 +1,6 @@
 """The pendulum that must be swung up."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import gymnasium as gym
@@ -48,7 +49,7 @@ class Pendulum(ClassicControl):
     tolerance = 0.2
     mask_names = ("distractor", "rod", "hub")
     textured = ("rod",)
-    policies: ClassVar = {"expert": ExpertPolicy}
+    policies: Mapping[str, type] = {"expert": ExpertPolicy}
 
     def actions(self) -> gym.Space:
         return gym.spaces.Box(-_MAX_ACTION, _MAX_ACTION, (1,), np.float32)

@@ -1,7 +1,7 @@
 """PushT's task."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -50,7 +50,7 @@ class PushT(FlatSimulator):
     styles = STYLES
     mask_names = ("wall", "distractor", "goal", "block", "agent")
     textured = ("block", "agent")
-    policies: ClassVar = {"default": PusherPolicy, "expert": ExpertPolicy}
+    policies: Mapping[str, type] = {"default": PusherPolicy, "expert": ExpertPolicy}
     recipe = Recipe(
         episodes=16_000,
         models={

@@ -1,13 +1,15 @@
 """TwoRoom's task."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from stable_worldmodel._internal.settings import typed
 from stable_worldmodel.envs.base import Arrays, ModelRecipe, Outcome, Recipe
+from stable_worldmodel.envs.batch import PairCondition
 from stable_worldmodel.envs.flat import GALILAI_SHAPE, STYLES, FlatSimulator, Style
 from stable_worldmodel.envs.two_room import geometry, pictures
 from stable_worldmodel.envs.two_room.factors import ALWAYS_DRAWN, constraints, declarations
@@ -38,8 +40,8 @@ class TwoRoom(FlatSimulator):
     option_names = ("state", "goal_state", "target_state")
     mask_names = ("distractor", "door", "wall", "border", "target", "agent")
     textured = ("wall", "agent")
-    policies: ClassVar = {"default": WanderPolicy, "expert": ExpertPolicy}
-    pairs: ClassVar = {"across_wall": _across_wall}
+    policies: Mapping[str, type] = {"default": WanderPolicy, "expert": ExpertPolicy}
+    pairs: Mapping[str, PairCondition] = {"across_wall": _across_wall}
     recipe = Recipe(
         models={
             "parts": ModelRecipe(
