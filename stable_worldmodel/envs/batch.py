@@ -191,9 +191,8 @@ class BatchEnv(ABC):
     @property
     def default_observations(self) -> tuple[str, ...]:
         """The env's own observation entries that a model reads unless it is told otherwise."""
-        left_out = set(self.goal_keys)
-        if not self.has_goal:
-            left_out.discard("desired_goal")  # the reward cannot be predicted without it
+        # Where there is no goal image to plan towards, the reward cannot be predicted without the desired goal.
+        left_out = [key for key in self.goal_keys if self.has_goal or not key.startswith("desired_goal")]
         return tuple(
             key
             for key, space in flatten(self.single_observation_space).items()

@@ -1,6 +1,7 @@
 """How what a Gymnasium env reports becomes columns: every entry keeps one name, shape and dtype."""
 
 import json
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -113,10 +114,8 @@ class InfoEntry:
                 try:
                     rows[row] = np.reshape(info[self.key], self.shape)
                 except (ValueError, TypeError):
-                    raise ValueError(
-                        f"The env's info[{self.key!r}] was {self.dtype} of shape {self.shape}, and is now "
-                        f"{info[self.key]!r:.80}. Keep its shape, or start its name with _ to leave it out."
-                    ) from None
+                    message = f"The env's info[{self.key!r}] is left out of the steps where its shape or type changes."
+                    warnings.warn(message, stacklevel=2)
         return rows
 
 

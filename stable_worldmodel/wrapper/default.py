@@ -11,7 +11,8 @@ from stable_worldmodel import spaces
 from stable_worldmodel._internal import checks
 from stable_worldmodel.episode import ACTIONS, CLEAN, LABEL, padding
 
-_RESERVED = {*ACTIONS, "reward", "terminated", "truncated", "success", "step_idx", "seed", "ep_len", "ep_offset"}
+_FILE_COLUMNS = ("ep_len", "ep_offset", "ep_idx", "episode_id")
+_RESERVED = {*ACTIONS, "reward", "terminated", "truncated", "success", "step_idx", "seed", *_FILE_COLUMNS}
 
 
 def labels(factors: Mapping[str, Any]) -> dict[str, Any]:

@@ -116,6 +116,13 @@ def test_an_info_entry_that_only_later_episodes_have_is_named():
         world.rollout(SEEDS)
 
 
+def test_an_info_entry_that_changes_its_shape_is_named_and_ends_nothing():
+    world = world_of(NUMBER, lambda env: np.float32([0]), lambda env: {"hits": [1.0] * (2 if env.episode_seed else 1)})
+    with pytest.warns(UserWarning, match="hits"):
+        hits = world.rollout(SEEDS[:2]).columns["hits"]
+    assert (hits[:5] == 1).all() and np.isnan(hits[5:]).all()
+
+
 def test_nan_ends_only_its_own_episode():
     world = world_of(NUMBER, lambda env: np.float32([np.nan if env.episode_seed == SEEDS[1] and env.t == 2 else 1]))
     episodes = world.rollout(SEEDS, allow_divergence=True)
