@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel._internal import checks
+from stable_worldmodel._internal import settings
 from stable_worldmodel._internal.streams import SeedCounter
 from stable_worldmodel.envs.making import make_batch
 from stable_worldmodel.envs.registry import is_scene_file, make_gymnasium
@@ -26,7 +26,7 @@ class SingleEnv(gym.Env):
         self.bodies = self.batch.bodies
         self.metadata = {**self.metadata, "render_fps": self.batch.fps}
         self.render_mode = render_mode
-        self._shape = checks.image_shape(resolution)
+        self._shape = settings.image_shape(resolution)
         self._seeds = SeedCounter()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:

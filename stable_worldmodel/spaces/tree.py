@@ -11,7 +11,7 @@ import numpy as np
 
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.streams import SeedCounter
-from stable_worldmodel.spaces.leaves import ConstrainFn, Factor, sample_until, show_range, show_value
+from stable_worldmodel.spaces.leaves import KINDS, ConstrainFn, Factor, sample_until, show_range, show_value
 from stable_worldmodel.variation import OPTIONS, Constraint, Factors, Variation, by_key
 
 
@@ -118,6 +118,8 @@ class Dict(gym.spaces.Dict):
         found = found or [key for key in self.curated if text in ("all", self.leaves[key].kind)]
         if not found and text == "extras":
             return self.extras
+        if not found and text in KINDS:
+            raise ValueError(f"{pattern!r} stands for no factor of this env. `swm fovs` lists the keys that it has.")
         if not found and text != "all":
             raise checks.unknown("factor", pattern, [*self.leaves, *self.spaces, "all"])
         return found

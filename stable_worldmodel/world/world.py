@@ -13,6 +13,7 @@ import numpy as np
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.outputs import OutputFolder
 from stable_worldmodel._internal.settings import ImageShape, Seed, between, convert, typed
+from stable_worldmodel._internal.settings import image_shape as height_and_width
 from stable_worldmodel._internal.streams import SeedCounter, episode_seeds
 from stable_worldmodel.envs import registry
 from stable_worldmodel.envs.batch import BatchEnv, Options
@@ -323,4 +324,4 @@ class World:
 
 def _frame_size(image_shape: ImageShape | Literal["auto"] | None, env: BatchEnv) -> tuple[int, int] | None:
     shape = env.image_shape if image_shape == "auto" else image_shape
-    return None if shape is None else checks.image_shape(shape)
+    return None if shape is None else height_and_width(shape)

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from stable_worldmodel import spaces
-from stable_worldmodel._internal import checks
+from stable_worldmodel._internal import settings
 from stable_worldmodel.episode import ACTIONS, CLEAN, LABEL, padding
 
 _FILE_COLUMNS = ("ep_len", "ep_offset", "ep_idx", "episode_id")
@@ -111,7 +111,7 @@ class AddPixelsWrapper(gym.Wrapper):
 
     def __init__(self, env: gym.Env, image_shape: tuple[int, int]) -> None:
         super().__init__(env)
-        self.image_shape = checks.image_shape(image_shape)
+        self.image_shape = settings.image_shape(image_shape)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         observation, info = self.env.reset(seed=seed, options=options)

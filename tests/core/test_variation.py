@@ -230,7 +230,9 @@ def test_a_refused_value_changes_nothing():
 def test_a_new_factor_changes_no_other_factors_draws():
     old = WORLDS[ENVS[1]].envs.variation_space
     leaves = {"lamp.color": spaces.RGBBox(init_value="white"), **old.leaves}
-    new = spaces.Dict(leaves, [*contrast("lamp.color", "background.color"), *old.constraints], old.always)
+    new = spaces.Dict(
+        leaves, [*contrast("lamp.color", "background.color"), *old.constraints], old.always, extras=old.extras
+    )
     options = {"variation": ["agent", "wall", "background.color"]}
     before = Variation(old, options).draw(np.arange(50))
     after = Variation(new, {"variation": [*options["variation"], "lamp"]}).draw(np.arange(50))

@@ -24,10 +24,14 @@ def env_id(request):
 
 
 @pytest.fixture(scope="module")
-def env(env_id):
-    made = envs.make_batch(env_id)
-    yield made
-    made.close()
+def world(env_id):
+    with World(env_id, image_shape=None, max_episode_steps=3) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def env(world):
+    return world.envs
 
 
 def actions(env, steps, count):
@@ -125,7 +129,7 @@ def test_held_out_values_simulate_stably(env):
     """Up to half a range's width beyond it, all at once."""
     space = env.variation_space
     ranges = {}
-    for key in space.select("physics") if any(leaf.kind == "physics" for leaf in space.leaves.values()) else ():
+    for key in (key for key in space.curated if space[key].kind == "physics"):
         (low, high), limits = space[key].range, space[key].limits
         ranges[key] = [
             np.maximum(1.5 * low - high / 2, limits[0]),
@@ -147,10 +151,9 @@ def test_the_end_of_an_episode_is_a_goal_that_its_actions_reach(env):
     np.testing.assert_array_equal(env.goal_frames(SHAPE), last_frames)
 
 
-def test_each_policy_acts_within_the_bounds(env_id):
-    with World(env_id, image_shape=None, max_episode_steps=3) as world:
-        for name in {"default", *world.envs.policies}:
-            world.set_policy(name)
-            episodes = world.rollout(SEEDS)
-            first_actions = episodes.columns["action"][episodes.offsets]
-            assert all(map(world.envs.single_action_space.contains, first_actions)), name
+def test_each_policy_acts_within_the_bounds(world):
+    for name in {"default", *world.envs.policies}:
+        world.set_policy(name)
+        episodes = world.rollout(SEEDS)
+        first_actions = episodes.columns["action"][episodes.offsets]
+        assert all(map(world.envs.single_action_space.contains, first_actions)), name

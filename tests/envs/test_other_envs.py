@@ -113,7 +113,8 @@ def test_a_simulator_in_one_file_runs_from_the_command_line(pages_files):
     briefly = ["--episodes", "12", "--steps", "8", "--suite", "suite.yaml", "--test-episodes", "3", "--no-progress"]
     assert not main(collect)
     assert not main([*run, *briefly])
-    with h5py.File("expert.h5") as expert:
+    with h5py.File("expert.h5") as expert, h5py.File("runs/rover/data.h5") as explored:
+        assert explored["ep_len"][:].max() == 51  # the recipe's episode length
         assert expert["success"][:].sum() == 20
     assert json.loads(Path("runs/rover/model/config.json").read_text())["arguments"]["width"] == 64
     scenarios = json.loads(Path("runs/rover/results.json").read_text())["scenarios"]
