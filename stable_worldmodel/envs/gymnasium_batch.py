@@ -12,7 +12,7 @@ import numpy as np
 from stable_worldmodel import spaces
 from stable_worldmodel.envs.batch import BatchEnv, Diverged, Options, Outcome
 from stable_worldmodel.envs.global_random import EpisodeGenerators, GlobalGenerators, torch_state
-from stable_worldmodel.envs.gymnasium_entries import SUCCESS_KEYS, ObservedEntry, flat_info, info_entries
+from stable_worldmodel.envs.gymnasium_entries import SUCCESS_KEYS, ObservedEntry, flat_info, info_entries, leaf_values
 from stable_worldmodel.envs.gymnasium_factors import reset_with_seed, with_derived_factors
 from stable_worldmodel.envs.registry import make_gymnasium, origin_of
 from stable_worldmodel.envs.views import MAIN_VIEW, View
@@ -33,6 +33,8 @@ class _Copy:
         self.env = with_derived_factors(make_gymnasium(env_id, **arguments))
         declares_factors = self.env.has_wrapper_attr("variation_space")
         self.variation_space = self.env.get_wrapper_attr("variation_space") if declares_factors else spaces.Dict()
+        self._space = self.env.observation_space
+        self._keys = list(flatten(self._space))
         self.observation: dict[str, Any] = {}
         self.info: dict[str, Any] = {}
 
@@ -44,16 +46,18 @@ class _Copy:
         if to_pin:
             options = with_pins(options, {key: self.variation_space.leaves[key].value for key in to_pin})
         observation, info = reset_with_seed(self.env, seed, options)
-        self.observation = flatten(observation)
-        self.info = flat_info(info)
+        self._keep(observation, info)
 
     def step(self, action: np.ndarray) -> tuple[float, bool, bool]:
         """Returns the reward, and whether the episode has terminated and is truncated."""
         self.generators.before_step()
         observation, reward, terminated, truncated, info = self.env.step(action.copy())
-        self.observation = flatten(observation)
-        self.info = flat_info(info)
+        self._keep(observation, info)
         return reward.item() if hasattr(reward, "item") else float(reward), bool(terminated), bool(truncated)
+
+    def _keep(self, observation: Any, info: Mapping[str, Any]) -> None:
+        self.observation = dict(zip(self._keys, leaf_values(observation, self._space), strict=True))
+        self.info = flat_info(info)
 
     @property
     def succeeded(self) -> bool:

@@ -119,6 +119,15 @@ class InfoEntry:
         return rows
 
 
+def leaf_values(observation: Any, space: gym.Space) -> list[Any]:
+    """The value of each leaf of the space, in the order of `flatten`. A leaf's own value may be a tuple."""
+    if isinstance(space, gym.spaces.Dict):
+        return [value for key, child in space.items() for value in leaf_values(observation[key], child)]
+    if isinstance(space, gym.spaces.Tuple):
+        return [value for index, child in enumerate(space) for value in leaf_values(observation[index], child)]
+    return [observation]
+
+
 def flat_info(info: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested entries under dotted keys. Those whose names start with `_` are private."""
     flat: dict[str, Any] = {}

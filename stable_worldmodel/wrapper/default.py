@@ -78,7 +78,15 @@ def _all_within(actions: np.ndarray, space: gym.Space) -> bool:
 
 
 def resize(frame: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    return np.array(Image.fromarray(frame).resize(shape[::-1], Image.Resampling.BILINEAR))
+    """As colour bytes, also from grey, from floats up to 1 and from a picture with alpha."""
+    if frame.dtype.kind == "f":
+        frame = np.rint(255 * frame if frame.max() <= 1 else frame)
+    if frame.ndim == 3 and frame.shape[2] == 1:
+        frame = frame[..., 0]
+    picture = Image.fromarray(frame.astype(np.uint8, copy=False))
+    if picture.mode != "RGB":
+        picture = picture.convert("RGB")
+    return np.array(picture.resize(shape[::-1], Image.Resampling.BILINEAR))
 
 
 def frame_of(env: gym.Env, shape: tuple[int, int]) -> np.ndarray:

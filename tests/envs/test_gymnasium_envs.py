@@ -87,6 +87,15 @@ def test_text_and_entries_with_taken_names_are_stored(tmp_path):
         assert set(file["action"][:4].tolist()) <= {0, 1, 2}
 
 
+def test_a_sequence_is_stored_as_json_and_any_rendering_as_colour_bytes():
+    space = gym.spaces.Dict(visited=gym.spaces.Sequence(gym.spaces.Discrete(9)), place=NUMBER)
+    world = world_of(space, lambda env: {"visited": tuple(range(env.t)), "place": (1.0,)}, image_shape=2)
+    world.envs.envs[0].unwrapped.render = lambda: np.full((5, 5, 4), (0, 0.2, 1, 1))
+    columns = world.rollout(SEEDS[:1]).columns
+    assert columns["visited"][:3].tolist() == ["[]", "[0]", "[0, 1]"] and columns["place"].shape == (5, 1)
+    assert columns["pixels"].shape == (5, 2, 2, 3) and (columns["pixels"] == (0, 51, 255)).all()
+
+
 @pytest.mark.filterwarnings("ignore:.*are left out")
 def test_every_info_entry_is_stored_or_named(tmp_path):
     def info(env):
