@@ -18,7 +18,7 @@ def strip(env_id: str) -> np.ndarray:
 
 
 def main() -> None:
-    ids = [name for name in swm.envs.REGISTRY if not name.endswith(SAME_PICTURE)]
+    ids = [name for name in swm.envs.registered() if not name.endswith(SAME_PICTURE)]
     width, height = 3 * SIDE + GAP, SIDE + CAPTION + GAP
     sheet = Image.new("RGB", (COLUMNS * width + GAP, -(-len(ids) // COLUMNS) * height + GAP), (235, 235, 235))
     for i, env_id in enumerate(ids):

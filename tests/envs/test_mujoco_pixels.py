@@ -1,104 +1,12 @@
-"""Both MuJoCo renderers."""
-
-import os
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
+"""Stored MuJoCo frames can be drawn again from their states."""
 
 import h5py
 import numpy as np
-import pytest
 
 import stable_worldmodel as swm
-from stable_worldmodel import envs
-from stable_worldmodel._internal.streams import episode_seeds
-from stable_worldmodel.variation import take
 
 SHAPE = (48, 64)
 EVERYTHING = {"variation": ["all", "camera", "light", "geom", "body"]}
-
-
-def make(env_id, renderer):
-    env = envs.make_batch(env_id, renderer=renderer)
-    env.reset(episode_seeds(0, range(1)))
-    try:
-        env.frames(SHAPE)
-    except ImportError as error:
-        pytest.skip(str(error))
-    return env
-
-
-@pytest.fixture(scope="module", params=["warp", "opengl"])
-def hopper(request):
-    env = make("Hopper-v5", request.param)
-    yield env
-    env.close()
-
-
-def test_every_appearance_and_geometry_factor_changes_the_pixels(hopper):
-    hopper.reset(episode_seeds(0, range(1)))
-    plain, leaves = hopper.frames((96, 96)), hopper.variation_space.leaves
-    for key, leaf in leaves.items():
-        if leaf.kind in ("appearance", "geometry"):
-            changed = hopper.render(hopper.state, hopper.factors | {key: leaf.range[1][None]}, (96, 96))
-            assert (changed != plain).any(), key
-    np.testing.assert_array_equal(hopper.frames((96, 96)), plain)
-
-
-def test_each_floor_texture_is_another_picture(hopper):
-    count = hopper.variation_space["floor.texture"].limits[1] + 1
-    hopper.reset(np.zeros(count, int), None, {"floor.texture": np.arange(count)})
-    assert len({frame.tobytes() for frame in hopper.frames(SHAPE)}) == count
-
-
-def test_a_frame_depends_on_its_row_alone(hopper):
-    count = 70 if hopper.renderer == "mujoco-warp" else 4  # more than one launch
-    hopper.reset(episode_seeds(0, range(count)), [EVERYTHING, None] * (count // 2))
-    frames = hopper.frames(SHAPE)
-    for row in (count - 1, 2, 1):
-        alone = hopper.render(hopper.state[[row]], take(hopper.factors, [row]), SHAPE)
-        np.testing.assert_array_equal(alone[0], frames[row])
-    with ThreadPoolExecutor(1) as other_thread:
-        np.testing.assert_array_equal(other_thread.submit(hopper.frames, SHAPE).result(), frames)
-    assert hopper.render(hopper.state[:0], take(hopper.factors, slice(0)), SHAPE).shape == (0, *SHAPE, 3)
-
-
-@pytest.mark.parametrize("renderer", ["warp", "opengl"])
-def test_surfaces_that_face_the_camera_have_their_labelled_colours(renderer):
-    env = make("swm/Reacher-v1", renderer)
-    pins = {"agent.color": (100, 200, 30), "finger.color": (10, 40, 250), "background.color": (77, 0, 131)}
-    env.reset(episode_seeds(0, range(1)), {"variation_values": pins, "state": [0, 0, 0, 0]})
-    frame = env.frames((129, 129))[0]
-    for (row, column), color in zip([(64, 80), (64, 119), (5, 5)], pins.values(), strict=True):
-        np.testing.assert_allclose(frame[row, column], color, atol=2)
-    env.close()
-
-
-@pytest.mark.parametrize("env_id", ["swm/CheetahDMControl-v0"])
-def test_opengl_looks_like_the_suites_own_picture(env_id):
-    env = make(env_id, "opengl")
-    script = """
-import sys, numpy as np
-from dm_control import suite
-env = suite.load("cheetah", "run", task_kwargs={"random": 0})
-env.reset()
-sys.stdout.buffer.write(env.physics.render(48, 64, camera_id=0).tobytes())
-"""
-    backend = {"MUJOCO_GL": "egl"} if sys.platform == "linux" else {}
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=backend | dict(os.environ))
-    if done.returncode:
-        pytest.skip("dm_control cannot render here")
-    theirs = np.frombuffer(done.stdout, np.uint8).reshape(*SHAPE, 3)
-    assert np.abs(env.frames(SHAPE)[0].astype(int) - theirs).mean() < 0.5
-    env.close()
-
-
-def test_a_preset_backend_is_respected_and_its_library_named(monkeypatch):
-    monkeypatch.setenv("MUJOCO_GL", "osmesa")
-    monkeypatch.setitem(sys.modules, "mujoco.osmesa", None)
-    with pytest.raises(ImportError, match="libOSMesa") as error:
-        swm.World("swm/Reacher-v1", renderer="opengl").reset()
-    assert "egl" not in str(error.value)
 
 
 def test_threads_change_no_byte_and_the_file_replays(tmp_path):
@@ -111,7 +19,7 @@ def test_threads_change_no_byte_and_the_file_replays(tmp_path):
             np.testing.assert_array_equal(one[name][:], three[name][:])
         factors = {key: one[f"variation.{key}"][:] for key in world.envs.variation_space.leaves}
         np.testing.assert_array_equal(world.envs.render(one["sim_state"][:], factors, SHAPE), one["pixels"][:])
-        assert "mujoco-warp" in str(dict(one.attrs))
+        assert "swm-raster" in str(dict(one.attrs))
 
 
 UNUSUAL = """

@@ -169,18 +169,20 @@ def _reachable(model: mujoco.MjModel, subject: _Subject, longest_slide: float) -
 
 
 def _motions(model: mujoco.MjModel, subject: _Subject) -> list[np.ndarray]:
-    """For some degrees of freedom, how each moves the subject's centres, scaled to a norm of 1."""
+    """How some degrees of freedom move the subject's centres, at the start and a quarter turn on. Each has norm 1."""
     data = start_data(model)
     start = data.qpos.copy()
-    before = subject.centres(data)
-    motions = []
-    for dof in range(0, model.nv, model.nv // _MOST_POINTS + 1):
-        velocity = np.zeros(model.nv)
-        velocity[dof] = 1
+
+    def centres(dof: int, offset: float) -> np.ndarray:
+        direction = np.zeros(model.nv)
+        direction[dof] = 1
         data.qpos = start
-        mujoco.mj_integratePos(model, data.qpos, velocity, 0.01)
+        mujoco.mj_integratePos(model, data.qpos, direction, offset)
         _pose(model, data)
-        motion = subject.centres(data) - before
-        if np.linalg.norm(motion) > 1e-6 * subject.radii.max():
-            motions.append(motion / np.linalg.norm(motion))
-    return motions
+        return subject.centres(data)
+
+    dofs = range(0, model.nv, model.nv // _MOST_POINTS + 1)
+    motions = [centres(dof, offset + 0.01) - centres(dof, offset) for dof in dofs for offset in (0, np.pi / 2)]
+    return [
+        motion / np.linalg.norm(motion) for motion in motions if np.linalg.norm(motion) > 1e-6 * subject.radii.max()
+    ]

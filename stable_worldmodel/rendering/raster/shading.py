@@ -10,6 +10,7 @@ from stable_worldmodel.rendering.raster.lanes import (
     inlined,
     ints,
     load,
+    maximum,
     minimum,
     routine,
 )
@@ -47,7 +48,7 @@ from stable_worldmodel.rendering.raster.vectors import (
 _PHONG_EXPONENT = 32.0
 """For a shininess of 1. OpenGL's is 128, for half the angle."""
 _DIMMEST_PAINT = 0.5
-_BRIGHTEST_PAINT = 1.15
+_BRIGHTEST_PAINT = 1.1
 """Paint shows its very colour where it faces the camera, and between these shares of it elsewhere."""
 _GLOOM = 0.05
 
@@ -129,8 +130,7 @@ def shade(
                     mirrored = heading - normal * (2.0 * dot(heading, normal))
                 diffuse, highlight = illuminate(lights, point, normal, mirrored, shininess, sunlit)
                 if style.painted:
-                    share = _DIMMEST_PAINT + (1 - _DIMMEST_PAINT) * _brightness(diffuse) * exposure
-                    shaded = albedo * gain * minimum(share, _BRIGHTEST_PAINT)
+                    shaded = albedo * gain * _paint_share(_brightness(diffuse) * exposure)
                 else:
                     shaded = (albedo * diffuse + highlight * item.specular) * gain + albedo * item.emission
 
@@ -152,6 +152,14 @@ def _stored_normal(canvas: Any, row: int, column: int) -> Vector:
 @inlined
 def _brightness(light: Vector) -> Floats:
     return (light.x + light.y + light.z) * (1 / 3) + _GLOOM
+
+
+@inlined
+def _paint_share(light: Floats) -> Floats:
+    """`light` is relative to the reference. The curve is flat about 1, so most of a part is close to its colour."""
+    lack = maximum(1 - light, 0.0)
+    excess = minimum(maximum(light - 1, 0.0), 1.0)
+    return 1 - (1 - _DIMMEST_PAINT) * lack * lack + (_BRIGHTEST_PAINT - 1) * excess
 
 
 @inlined
