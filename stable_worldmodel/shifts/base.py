@@ -15,6 +15,9 @@ Perturbation = Callable[[np.ndarray, float], np.ndarray]
 """(values, strength) to new values, called once a step. Values are floats, (episodes, *space.shape), and
 must be left as they are; the caller rounds, clips and restores the dtype."""
 
+MAX_PARAMETER = 1e15
+"""Larger numbers would overflow a float32 observation."""
+
 TARGETS = ("observation", "action", "latency", "reward", "dynamics")
 
 MODES: dict[str, Registry[type["Shift"]]] = {target: Registry(f"{target} shift mode") for target in TARGETS}
@@ -107,7 +110,13 @@ class Shift:
         check_fields(self, of=owner)
         for parameter in fields(self):
             value = getattr(self, parameter.name)
-            if "bounds" in parameter.metadata and isinstance(value, int | float):
+            if not isinstance(value, int | float):
+                continue
+            if abs(value) > MAX_PARAMETER:
+                raise ValueError(
+                    f"{parameter.name} of {owner} must be at most {MAX_PARAMETER:g} in size, not {value:g}."
+                )
+            if "bounds" in parameter.metadata:
                 bounded: Any = Annotated[float, parameter.metadata["bounds"]]
                 convert(f"{parameter.name} of {owner}", value, bounded)
         low, high = self.low_high()

@@ -186,6 +186,7 @@ def test_info_and_file_hold_the_executed_action(tmp_path):
         (("observation", "gauss", {}, {"type": "sine", "t1": 9}), "not `t1`"),
         (("observation", "gauss", {}, {"end": 2}), "not `end`"),
         (("observation", "gauss", {"sigma": True}), "sigma"),
+        (("observation", "gauss", {"sigma": 1e300}), "sigma"),
         (("observation", "gauss", {"keys": []}), "keys"),
         (("observation", "occlusion", {"color": None}), "quote a colour"),
         (("dynamics", "set", {"param": "agent.speed"}), "'value' is required"),
