@@ -14,16 +14,18 @@ from torch import Tensor, nn
 from stable_worldmodel._internal.settings import Count, ImageShape, typed
 from stable_worldmodel.data.identity import TrainedOn
 from stable_worldmodel.data.seen import Seen
-from stable_worldmodel.models import Batch, Spec, Split, WorldModel, add_heads
+from stable_worldmodel.models import Batch, ModelCard, Spec, Split, WorldModel, add_heads
 from stable_worldmodel.models.adopted import Adopted, Memory
 from stable_worldmodel.models.blueprints import by_constructor, by_structure
 from stable_worldmodel.trainers import health
 from stable_worldmodel.trainers.assembly import recipe_plan, require_same_spec
-from stable_worldmodel.trainers.cards import describing
+from stable_worldmodel.trainers.cards import describing, remembering
 from stable_worldmodel.trainers.config import Frameskip
 from stable_worldmodel.trainers.datamodule import WorldDataModule
 from stable_worldmodel.trainers.module import WorldModelModule
+from stable_worldmodel.trainers.observations import reading_of
 from stable_worldmodel.trainers.sampler import ClipLayout
+from stable_worldmodel.trainers.source import Source
 from stable_worldmodel.world import collect
 
 _PROBE_EPISODES = 100
@@ -62,44 +64,48 @@ def adopt(
     """
     if isinstance(network, WorldModelModule):
         network = network.model
-    reading = {"observations": observations, "frameskip": frameskip, "image_shape": image_shape}
-    reading = {name: value for name, value in (reading | {"state_column": state_column}).items() if value is not None}
     if data is not None and env is not None:
         raise ValueError("Pass `data` or `env`, not both; a dataset says which env it came from.")
+    given = {
+        "observations": observations,
+        "frameskip": frameskip,
+        "image_shape": image_shape,
+        "state_column": state_column,
+    }
+    reading: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    earlier_card = network.card if isinstance(network, WorldModel) else None
+
     if isinstance(data, WorldDataModule):
         if reading:
             raise ValueError(f"The data module decides {', '.join(reading)}; pass that to it.")
-        return _adopted(network, data, history, arguments)
-
-    reading = _known_reading(network) | reading
-    with (
-        _dataset(data, env, env_kwargs, reading) as path,
-        closing(WorldDataModule(path, restyle=False, **reading)) as clips,
-    ):
-        model = _adopted(network, clips, history, arguments)
-        episodes = clips.source.whole
-        if data is None:
-            model.card = replace(model.card, seen=None, split=Split(), trained_on=TrainedOn())
-        else:  # nothing says which episodes were held out, so all count as trained on
-            space = clips.source.env.variation_space if clips.source.env else None
-            everything = Split(train=episodes.episodes.tolist())
-            seen = Seen.measure(episodes, space)
-            model.card = replace(model.card, seen=seen, split=everything, trained_on=TrainedOn.of(episodes))
+        model = _adopted(network, data, history, arguments)
+    else:
+        reading = reading_of(network) | reading
+        with (
+            _dataset(data, env, env_kwargs, reading) as path,
+            closing(WorldDataModule(path, restyle=False, **reading)) as clips,
+        ):
+            model = _adopted(network, clips, history, arguments)
+            model.card = _trained_on_unknown(model.card) if data is None else _trained_on_all(model.card, clips.source)
+    if earlier_card is not None:
+        model.card = remembering(model.card, earlier_card)
     return model
 
 
-def _known_reading(network: nn.Module) -> dict[str, Any]:
-    """A network that keeps its Spec says what it reads."""
-    spec = getattr(network, "spec", None)
-    if not isinstance(spec, Spec):
-        return {}
-    image_shape = {"image_shape": tuple(spec.image_shape[:2])} if len(spec.images) == 1 else {}
-    return {"observations": spec.keys, "frameskip": spec.frameskip, **image_shape}
+def _trained_on_unknown(card: ModelCard) -> ModelCard:
+    return replace(card, seen=None, split=Split(), trained_on=TrainedOn())
+
+
+def _trained_on_all(card: ModelCard, source: Source) -> ModelCard:
+    """Nothing says which episodes of a dataset the user held out, so all of them count."""
+    seen = Seen.measure(source.whole, source.env.variation_space if source.env else None)
+    everything = Split(train=source.whole.episodes.tolist())
+    return replace(card, seen=seen, split=everything, trained_on=TrainedOn.of(source.whole))
 
 
 @contextmanager
 def _dataset(
-    data: str | Path | None, env: str | None, env_kwargs: Mapping[str, Any] | None, reading: Mapping[str, Any]
+    data: str | Path | None, env: str | None, env_kwargs: dict[str, Any] | None, reading: Mapping[str, Any]
 ) -> Iterator[str | Path]:
     """The user's, or else a few episodes that are collected for the probe and then thrown away."""
     if data is not None:
@@ -165,8 +171,10 @@ def _that_predicts(network: Any, spec: Spec, clips: Batch, history: int) -> Adop
         raise ValueError(f"The network's `encode` gives no tensor for the observation {{{given}}}: {error}") from error
 
     kinds: list[Memory] = ["none"] if history == 1 else ["latents and actions", "latents"]
+    if hasattr(network, "begin"):
+        kinds = ["own"]
     failures = []
-    for memory in ["own"] if hasattr(network, "begin") else kinds:
+    for memory in kinds:
         try:
             memory_shape = None
             if memory == "own":

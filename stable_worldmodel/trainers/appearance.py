@@ -145,7 +145,7 @@ def _training_ranges(source: Source, patterns: Sequence[str]) -> Ranges:
     """The env's own training range of each appearance factor that these keys, groups or globs name."""
     assert source.env is not None
     space = source.env.variation_space
-    ranges = {}
+    ranges: dict[str, list] = {}
     for pattern in patterns:
         keys = [key for key in space.select(pattern) if space.leaves[key].kind == "appearance"]
         if not keys:

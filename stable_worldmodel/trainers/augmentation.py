@@ -43,8 +43,8 @@ def _map_channels(
                 tables[channel, level] = black_becomes[i, channel] + slope * level
         frame = frames[i]
         if channels == 1:
-            for at in range(len(frame)):
-                frame[at] = tables[0, frame[at]]
+            for pixel in range(len(frame)):
+                frame[pixel] = tables[0, frame[pixel]]
             continue
         # Unsigned indices spare numba its check for negative ones, which would double the time.
         red_from = np.uint64(order[i, 0])

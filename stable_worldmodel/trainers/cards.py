@@ -35,6 +35,15 @@ def describing(card: ModelCard, data: WorldDataModule) -> ModelCard:
     )
 
 
+def remembering(card: ModelCard, earlier: ModelCard) -> ModelCard:
+    """A model that meets new data has not forgotten the old. Where the two differ, what it saw is unknown."""
+    if not earlier.trained_on:
+        return card
+    ids = tuple(sorted({*earlier.trained_on.ids, *card.trained_on.ids}))
+    seen = card.seen if card.seen == earlier.seen else None
+    return replace(card, seen=seen, trained_on=replace(earlier.trained_on, ids=ids))
+
+
 def _scales(data: WorldDataModule) -> dict[str, list]:
     """The standard deviation of each entry that the model reads: per number of a vector, per channel of an image."""
     scales = {}
@@ -52,7 +61,7 @@ def _scales(data: WorldDataModule) -> dict[str, list]:
 def _reference_frame(data: WorldDataModule) -> ReferenceFrame | None:
     """A stored frame and what it shows, which lets any later renderer be checked against this one."""
     simulator = data.source.simulator
-    if simulator is None or not can_redraw(data.source, data.spec):
+    if simulator is None or data.spec.image is None or not can_redraw(data.source, data.spec):
         return None
     episodes = data.source.train
     frames = episodes.read(data.spec.image, [0])

@@ -1,9 +1,10 @@
 """The processes of a training run: who starts them, which device each gets, and how they agree."""
 
 import os
+import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import lightning as L
 import torch
@@ -54,12 +55,13 @@ class Cluster:
             yield
             return
         # Lightning reads a rank from Slurm's variables at import, and would silence this run's loggers.
-        guessed_rank = rank_zero_only.rank
-        rank_zero_only.rank = 0
+        logging_gate: Any = rank_zero_only
+        guessed_rank = logging_gate.rank
+        logging_gate.rank = 0
         try:
             yield
         finally:
-            rank_zero_only.rank = guessed_rank
+            logging_gate.rank = guessed_rank
 
     def from_leader(self, work: Callable[[], T]) -> T:
         """Do the work on the leader alone. Every process gets its result, or its error."""
@@ -77,12 +79,12 @@ class Cluster:
         return outcome  # type: ignore[return-value]
 
     def signal_children(self, number: int) -> None:
-        """Pass a signal on to the processes that this one has started."""
         for child in self.children:
             child.send_signal(number)
 
     @property
-    def children(self) -> list:
+    def children(self) -> list[subprocess.Popen]:
+        """The processes that this one has started."""
         launcher = self._fabric.strategy.launcher if self._fabric else None
         return getattr(launcher, "procs", [])
 
@@ -136,4 +138,4 @@ def _srun_tasks() -> int:
     is_shell = SLURMEnvironment.job_name() in ("bash", "interactive")
     if is_shell or not (in_step or is_later_task):
         return 1
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", 1))
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", "1"))

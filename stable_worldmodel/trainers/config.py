@@ -27,13 +27,13 @@ class TrainConfig:
     out: str | Path
     model: "str | type[WorldModel] | WorldModel"
     model_args: Mapping[str, Any] | None
-    observations: Sequence[str] | None
+    observations: list[str] | None
     frameskip: int | None
     restyle: bool
     steps: int | None
     batch_size: int | None
     learning_rate: float | None
-    heads: Sequence[str] | None
+    heads: list[str] | None
     validation: float
     seed: int
     device: str
@@ -45,7 +45,7 @@ class TrainConfig:
     stop_after: int | None
     overwrite: bool
     progress: bool
-    restyle_factors: Sequence[str] | None
+    restyle_factors: list[str] | None
     state_column: str | None
     image_shape: int | tuple[int, int] | None
     num_workers: int | None

@@ -39,7 +39,7 @@ _LONG_STAGE = 500
 
 
 class StageFitter:
-    """Attributes: `steps_done` counts the optimizer steps of the stages that have ended."""
+    """Attributes: `steps_taken` has the optimizer steps of each stage that has ended."""
 
     def __init__(
         self,
@@ -56,13 +56,17 @@ class StageFitter:
         self.cluster = cluster
         self.folder = folder
         self.tracked = tracked
-        self.steps_done = 0
+        self.steps_taken: dict[str, int] = {}
         self.shows_progress = config.progress and cluster.is_leader
         self.user_arguments = preflight.trainer_arguments(config)
         self.user_callbacks = preflight.callbacks_of(config)
         self.accumulation = self.user_arguments.get("accumulate_grad_batches", 1)
         uses_bf16 = has_fast_bf16(cluster.device) if config.precision == "auto" else config.precision == "bf16"
         self.precision = str(self.user_arguments.get("precision", "bf16-mixed" if uses_bf16 else "32-true"))
+
+    @property
+    def steps_done(self) -> int:
+        return sum(self.steps_taken.values())
 
     def fit_all(self, stages: Sequence[Stage]) -> bool:
         """False if `stop_after` has paused the run."""
@@ -97,7 +101,7 @@ class StageFitter:
             return False
         finished = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
         self.model.load_state_dict(finished["weights"])
-        self.steps_done += finished["steps"]
+        self.steps_taken[stage.name] = finished["steps"]
         return True
 
     def _leaders_file(self, path: Path) -> bytes | None:
@@ -134,7 +138,7 @@ class StageFitter:
         self.model.to(self.cluster.device)  # Lightning leaves it on the CPU
         if resumable.paused:
             return False
-        self.steps_done += trainer.global_step
+        self.steps_taken[stage.name] = trainer.global_step
         if self.cluster.is_leader:
             self.folder.save_stage(stage.name, self.model.state_dict(), trainer.global_step)
         return True
@@ -170,7 +174,7 @@ class StageFitter:
         }
         if "check_val_every_n_epoch" in self.user_arguments:
             del usual["val_check_interval"]
-        fixed = {
+        fixed: dict[str, Any] = {
             "accelerator": self.cluster.device.type,
             "devices": self.cluster.devices,
             "num_nodes": self.cluster.nodes,

@@ -14,14 +14,12 @@ from torch import Tensor
 
 from stable_worldmodel._internal.files import replacing, write_json
 from stable_worldmodel._internal.outputs import OutputFolder
-from stable_worldmodel._internal.records import require_same
-from stable_worldmodel.models import MODEL_FILES, ModelCard, WorldModel, holds_model, read_card, write_model
+from stable_worldmodel.data.reader import EpisodeReader
+from stable_worldmodel.models import MODEL_FILES, ModelCard, WorldModel, holds_model, write_model
+from stable_worldmodel.trainers.identity import identity_of, require_same_identity, require_same_run
 from stable_worldmodel.trainers.loggers import METRICS_HEADER
 
 METRICS = "metrics.csv"
-_ADVICE = "Choose another folder, or pass overwrite to replace it."
-_OUTCOMES = ("health", "cost", "cached_episodes", "origin")
-"""The entries of a card that say what came of a run, and not what was asked for."""
 
 
 class RunFolder(OutputFolder):
@@ -46,24 +44,31 @@ class RunFolder(OutputFolder):
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"{self.path} is a file; name a folder.")
         self.check()
-        is_taken = self.unfinished.is_file() or any(self.unfinished.glob("[!.]*"))
-        if is_taken and self._unfinished_run() is None and not holds_model(self.path):
-            raise ValueError(f"{self.unfinished} holds files of something else; choose another folder.")
+        if not holds_model(self.path):  # which may be returned as it is
+            self._require_own_checkpoints()
 
-    def open_run(self, card: ModelCard, overwrite: bool) -> bool:
-        """Get ready to start or resume the run that the card describes. True if the folder has its finished model."""
-        wanted = _identity(card.to_json())
+    def _require_own_checkpoints(self) -> None:
+        is_taken = self.unfinished.is_file() or any(self.unfinished.glob("[!.]*"))
+        if is_taken and self._unfinished_run() is None:
+            raise ValueError(f"{self.unfinished} holds files of something else; move them, or choose another folder.")
+
+    def open_run(self, card: ModelCard, episodes: EpisodeReader, overwrite: bool) -> bool:
+        """Get ready to start or resume the run that the card describes. True if the folder has its finished model.
+
+        Args:
+            episodes: those that the run trains on.
+        """
+        wanted = identity_of(card)
         unfinished = self._unfinished_run()
-        finished = _identity(read_card(self.path).to_json()) if holds_model(self.path) else None
         if not overwrite:
             if unfinished == wanted:
                 return False
-            if finished == wanted:
+            if holds_model(self.path):
+                require_same_run(self.path, card, episodes)
                 return True
-            if finished or unfinished:
-                _refuse(self.path, finished or unfinished, wanted)
-        if unfinished is None and any(self.unfinished.glob("[!.]*")):
-            raise ValueError(f"{self.unfinished} holds files of something else; choose another folder.")
+            if unfinished is not None:
+                require_same_identity(self.path, unfinished, wanted)
+        self._require_own_checkpoints()
         self._remove_unfinished(keep_settings=True)
         write_json(self._settings, wanted)
         return False
@@ -112,25 +117,3 @@ def _is_ours(path: Path) -> bool:
         return holds_model(path.parent)
     with path.open("rb") as file:
         return file.readline(100).strip() == ",".join(METRICS_HEADER).encode()
-
-
-def _identity(card: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in card.items() if key not in _OUTCOMES}
-
-
-def _refuse(folder: Path, stored: Any, wanted: dict[str, Any]) -> None:
-    problem = f"{folder} holds another model"
-    require_same(problem, _causes(stored), _causes(wanted), _ADVICE)
-    require_same(problem, stored, wanted, _ADVICE)
-
-
-def _causes(identity: dict[str, Any]) -> dict[str, Any]:
-    """What much else follows from, and so is named alone if it differs."""
-    training = identity.get("training") or {}
-    return {
-        "the env": (identity.get("world") or {}).get("env_name"),
-        "the model": identity.get("model"),
-        "the appearance of its frames": (identity.get("seen") or {}).get("looks"),
-        "the seed": training.get("seed"),
-        "the data's fingerprint": training.get("data"),
-    }

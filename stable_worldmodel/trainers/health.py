@@ -113,6 +113,6 @@ def rollout_picture(model: WorldModel, sampler: ClipSampler, most_frames: int = 
     clip = _encode_clips(model, sampler, "validation", frames=frames, count=1)
     first = clip.latents[:, :1]
     imagined = torch.cat([first, model.rollout(model.begin(first, clip.actions[:, :0]), clip.actions)], dim=1)
-    real_frames = sampler.appearance.canonical("validation", clip.rows[0])[model.spec.image]
+    real_frames, *_ = sampler.appearance.canonical("validation", clip.rows[0]).values()  # of the first camera
     imagined_frames = model.heads["decoder"](imagined[0]).cpu().numpy()
     return np.vstack([np.hstack(list(real_frames)), np.hstack(list(imagined_frames))])

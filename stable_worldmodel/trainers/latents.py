@@ -19,10 +19,10 @@ _TRAINING_CLIPS_PER_VALIDATION_CLIP = 50
 def episodes_to_cache(episodes: EpisodeReader, clips: int, latent_size: int) -> int:
     """As many of the first episodes as `clips` draws can use and memory allows. Their order is random."""
     rows = min(clips, CACHE_BYTES // (4 * latent_size))
-    enough = np.searchsorted(episodes.offsets + episodes.lengths, rows) + 1
+    enough = int(np.searchsorted(episodes.offsets + episodes.lengths, rows)) + 1
     # However few clips are drawn, take in an episode that is as long as they come.
-    up_to_a_long_one = episodes.lengths[:256].argmax() + 1
-    return int(min(max(enough, up_to_a_long_one), len(episodes.lengths)))
+    up_to_a_long_one = int(episodes.lengths[:256].argmax()) + 1
+    return min(max(enough, up_to_a_long_one), len(episodes.lengths))
 
 
 def cache_latents(sampler: ClipSampler, model: WorldModel, clips: int, consumer: Consumer, progress: bool) -> None:

@@ -12,7 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stable_worldmodel._internal.memory import memory_limit
 from stable_worldmodel._internal.parallel import in_order
+from stable_worldmodel.models import Spec
 from stable_worldmodel.trainers.sampler import SEED_LIMIT, ClipLayout, ClipSampler
 from stable_worldmodel.trainers.source import SplitName
 
@@ -108,6 +110,7 @@ class ClipLoader:
         self.batch_size = batch_size
         self.consumer = consumer
         self.stream = stream
+        _require_room(sampler.spec, layout, batch_size)
         self.clips = sampler.clips(layout, split)
         self.clips_per_step = batch_size * consumer.world_size
         self.batches_per_pass = max(len(self.clips) // self.clips_per_step, 1)
@@ -161,3 +164,13 @@ class ClipLoader:
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         self.position = state["position"]
+
+
+def _require_room(spec: Spec, layout: ClipLayout, batch_size: int) -> None:
+    image_bytes = 0 if layout.cached else sum(math.prod(shape) for shape in spec.images.values())
+    batch_bytes = batch_size * layout.frames * (image_bytes + 4 * (spec.vector_size + spec.block_size))
+    if batch_bytes > memory_limit() // 4:
+        raise ValueError(
+            f"A batch of {batch_size:,} clips takes {batch_bytes / 2**30:,.1f} GB, over a quarter of the memory. "
+            "Choose a smaller batch_size, and accumulate gradients."
+        )

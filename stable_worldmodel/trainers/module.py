@@ -56,7 +56,7 @@ class WorldModelModule(L.LightningModule):
             self.model = model
         elif isinstance(model, nn.Module):
             raise TypeError(f"{type(model).__name__} is no WorldModel. Train it in a LightningModule, then adopt it.")
-        self._model_kind = None if isinstance(model, WorldModel) else model
+        self._model_kind: Any = None if isinstance(model, WorldModel) else model
         self._model_args = model_args
         self._asked_stage = stage
         self.learning_rate = learning_rate
@@ -204,7 +204,7 @@ class WorldModelModule(L.LightningModule):
     def logs_this_step(self) -> bool:
         """The first and last, and those that loggers write. Logging all would slow small models, and stall a GPU."""
         step = self.global_step + 1
-        every = self.trainer.log_every_n_steps
+        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         return step in (1, self.trainer.max_steps) or (every > 0 and step % every == 0)
 
     def _log_losses(self, prefix: str, loss: Tensor, terms: Losses, batch: Batch) -> None:

@@ -4,11 +4,12 @@ import math
 import re
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from stable_worldmodel._internal import checks
+from stable_worldmodel._internal import checks, settings
 from stable_worldmodel.envs.recipe import Recipe
 from stable_worldmodel.episode import CLEAN, LABEL, holds_images, image_layout, names_goal
 from stable_worldmodel.models import Spec
@@ -31,6 +32,18 @@ def recipe_of(source: Source) -> Recipe:
     return source.env.recipe if source.env else Recipe()
 
 
+def reading_of(model: object) -> dict[str, Any]:
+    """The arguments of a data module that suit a network which has a `spec`; none for any other."""
+    spec = getattr(model, "spec", None)
+    if not isinstance(spec, Spec):
+        return {}
+    reading: dict[str, Any] = {"observations": spec.keys, "frameskip": spec.frameskip}
+    sizes = {tuple(shape[:2]) for shape in spec.images.values()}
+    if len(sizes) == 1:
+        reading["image_shape"] = sizes.pop()
+    return reading
+
+
 def spec_for(
     source: Source,
     observations: Sequence[str] | None,
@@ -49,12 +62,14 @@ def spec_for(
     vectors = {name: _vector_size(source, name) for name in names if name not in images}
 
     is_discrete = columns["action"].dtype.kind != "f"
+    action_numbers = math.prod(columns["action"].shape[1:])
     has_goal = _has_goal(source)
     usual_frameskip = recipe_of(source).frameskip or (_USUAL_FRAMESKIP if images or has_goal else 1)
     return Spec.reading(
         images=images,
         vectors=vectors,
-        action_size=_action_choices(source) if is_discrete else math.prod(columns["action"].shape[1:]),
+        action_size=action_numbers * _action_choices(source) if is_discrete else action_numbers,
+        action_groups=action_numbers if is_discrete else 1,
         discrete=is_discrete,
         frameskip=frameskip or usual_frameskip,
         has_reward="reward" in columns,
@@ -111,7 +126,7 @@ def _shape_read(source: Source, name: str, asked: int | tuple[int, int] | None) 
     """An image's own shape, unless another is asked for or it is a large recording."""
     height, width, channels = source.columns[name].shape[1:]
     if asked is not None:
-        height, width = checks.image_shape(asked)
+        height, width = settings.image_shape(asked)
     elif source.world is None and max(height, width) > _LARGEST_SIDE:
         scale = _REDUCED_SIDE / max(height, width)
         height = max(round(scale * height), 1)
@@ -132,9 +147,7 @@ def _vector_size(source: Source, name: str) -> int:
 
 
 def _action_choices(source: Source) -> int:
-    """How many values a discrete action has."""
-    if math.prod(source.columns["action"].shape[1:]) > 1:
-        raise ValueError("Models take continuous actions or one discrete action, not several discrete ones.")
+    """How many values a discrete action has; of several, the one with the most."""
     episodes = source.whole
     padding_rows = episodes.offsets + episodes.lengths - 1
     actions = episodes.read("action", np.delete(np.arange(episodes.lengths.sum()), padding_rows))
@@ -143,4 +156,8 @@ def _action_choices(source: Source) -> int:
     space = source.env.single_action_space if source.env else None
     if isinstance(space, gym.spaces.Discrete):
         return int(space.start + space.n)
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return int((space.start + space.nvec).max())
+    if isinstance(space, gym.spaces.MultiBinary):
+        return 2
     return int(actions.max()) + 1

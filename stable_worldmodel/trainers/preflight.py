@@ -102,7 +102,7 @@ def _try_trainer(arguments: dict[str, Any]) -> None:
     """Lightning checks the values when a Trainer is made. Those that depend on the devices are left for later."""
     if not arguments:
         return
-    harmless = {
+    harmless: dict[str, Any] = {
         "accelerator": "cpu",
         "devices": 1,
         "strategy": "auto",

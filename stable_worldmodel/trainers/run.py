@@ -19,23 +19,28 @@ from stable_worldmodel.models import (
     TrainingCost,
     TrainingRun,
     WorldModel,
+    load_model,
     read_card,
     require_batch_fits,
 )
+from stable_worldmodel.models.folder import WEIGHTS
 from stable_worldmodel.trainers import health, preflight
 from stable_worldmodel.trainers.assembly import complete_model, configured_stages, new_model
-from stable_worldmodel.trainers.cards import describing
+from stable_worldmodel.trainers.cards import describing, remembering
 from stable_worldmodel.trainers.config import TrainConfig
 from stable_worldmodel.trainers.datamodule import WorldDataModule
 from stable_worldmodel.trainers.fitting import StageFitter
 from stable_worldmodel.trainers.folder import RunFolder
+from stable_worldmodel.trainers.identity import is_released, with_steps_taken
 from stable_worldmodel.trainers.latents import episodes_to_cache
+from stable_worldmodel.trainers.observations import reading_of
 from stable_worldmodel.trainers.sampler import ClipLayout
 from stable_worldmodel.trainers.tracking import new_run_id, wandb_run
 
 if TYPE_CHECKING:
     import wandb
 
+_TRACKED = ("model", "arguments", "spec", "heads", "plan", "training")
 _INITIAL_WEIGHTS = "initial weights"
 _LEAVE_WEIGHTS_ALONE = ("enable_", "log_", "profiler", "default_root_dir", "num_sanity", "plugins", "strategy")
 """The starts of the names of `trainer_args` that may differ when a run is resumed."""
@@ -78,12 +83,7 @@ class Run:
     def _card(self) -> ModelCard:
         before = self.model.card
         card = replace(describing(before, self.data), training=self._training_record(), health=None, cost=None)
-        if not before.trained_on:
-            return card
-        # An instance that is trained further has not forgotten its earlier data.
-        seen = card.seen if card.seen == before.seen else None
-        ids = tuple(sorted({*before.trained_on.ids, *card.trained_on.ids}))
-        return replace(card, seen=seen, trained_on=replace(before.trained_on, ids=ids))
+        return remembering(card, before)
 
     def _training_record(self) -> TrainingRun:
         """With the rest of the card, all that makes this run differ from another."""
@@ -110,7 +110,7 @@ class Run:
 
             def open_folder() -> bool:
                 held.enter_context(self.folder)
-                return self.folder.open_run(self.model.card, self.config.overwrite)
+                return self.folder.open_run(self.model.card, self.data.source.train, self.config.overwrite)
 
             if self.cluster.from_leader(open_folder):
                 return self._finished_model()
@@ -122,11 +122,11 @@ class Run:
         return self.model.eval()
 
     def _finished_model(self) -> WorldModel:
-        def read() -> tuple:
-            return load_file(self.folder.path / "model.safetensors"), read_card(self.folder.path)
-
-        weights, self.model.card = self.cluster.from_leader(read)
-        self.model.load_state_dict(weights)
+        card = self.cluster.from_leader(lambda: read_card(self.folder.path))
+        if is_released(card):  # its weights have other names, which `load_model` knows
+            return self.cluster.from_leader(lambda: load_model(self.folder.path)).to(self.cluster.device)
+        self.model.load_state_dict(self.cluster.from_leader(lambda: load_file(self.folder.path / WEIGHTS)))
+        self.model.card = card
         return self.model.eval()
 
     def _wandb_run(self) -> "AbstractContextManager[wandb.Run | None]":
@@ -135,7 +135,9 @@ class Run:
         if not self.folder.wandb_id.exists():
             write_text(self.folder.wandb_id, new_run_id())
         run_id = self.folder.wandb_id.read_text("utf-8")
-        settings = self.model.card.to_json()
+        card = self.model.card
+        settings = {name: value for name, value in card.to_json().items() if name in _TRACKED}
+        settings["env"] = card.world.env_name if card.world else None
         return wandb_run(self.config.wandb, self.folder.path, job_type="train", config=settings, run_id=run_id)
 
     def _finish(self, fitter: StageFitter, tracked: "wandb.Run | None") -> None:
@@ -156,7 +158,8 @@ class Run:
         )
         cached = fitter.cached_clips(self.stages)
         cached_episodes = episodes_to_cache(self.data.source.train, cached, model.latent_size) if cached else None
-        model.card = replace(model.card, health=diagnosis, cost=cost, cached_episodes=cached_episodes)
+        card = with_steps_taken(model.card, fitter.steps_taken)
+        model.card = replace(card, health=diagnosis, cost=cost, cached_episodes=cached_episodes)
 
         fitter.log_final(measures)
         if tracked is not None and "decoder" in model.heads and model.predicts:
@@ -172,23 +175,24 @@ class Run:
 def _initial_weights(model: WorldModel) -> str:
     """The fingerprint of an instance before this run. One whose run has been paused remembers it."""
     card = model.card
-    is_paused = card.training is not None and card.cost is None
-    return (card.training.settings.get(_INITIAL_WEIGHTS) if is_paused else None) or model.fingerprint()
+    if card.training is not None and card.cost is None:
+        return card.training.settings.get(_INITIAL_WEIGHTS) or model.fingerprint()
+    return model.fingerprint()
 
 
 def _data_module(config: TrainConfig) -> WorldDataModule:
     """A model that has been built already says what it reads."""
-    spec = config.model.spec if isinstance(config.model, WorldModel) else None
+    reading = reading_of(config.model)
     return WorldDataModule(
         config.data,
-        frameskip=config.frameskip or (spec.frameskip if spec else None),
-        observations=config.observations or (spec.keys if spec else None),
+        observations=config.observations or reading.get("observations"),
+        frameskip=config.frameskip or reading.get("frameskip"),
+        image_shape=config.image_shape or reading.get("image_shape"),
+        prefer_images=preflight.model_kind(config).reads_images,
+        state_column=config.state_column,
         restyle=config.restyle,
         restyle_factors=config.restyle_factors,
         validation=config.validation,
         seed=config.seed,
-        state_column=config.state_column,
-        image_shape=config.image_shape or (spec.image_shape[:2] if spec and len(spec.images) == 1 else None),
-        prefer_images=preflight.model_kind(config).reads_images,
         num_workers=config.num_workers,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -88,7 +88,7 @@ class Source:
         try:
             simulator = self._idle_simulators.pop()
         except IndexError:
-            simulator = self.world.make_env()
+            simulator = cast(Simulator, self.world.make_env())
         try:
             yield simulator
         finally:
@@ -104,6 +104,6 @@ class Source:
 
     def close(self) -> None:
         self.whole.close()
-        for env in self._idle_simulators or [self.env]:
+        for env in {self.env, *self._idle_simulators}:
             if env is not None:
                 env.close()

@@ -57,6 +57,20 @@ def test_an_epoch_serves_each_clip_once_and_validation_repeats_itself(small_data
     assert torch.equal(next(iter(validation))["state"], next(iter(validation))["state"])
 
 
+def test_several_discrete_actions_are_one_hot_each(tmp_path):
+    path = swm.collect("swm/PushT-Discrete-v1", tmp_path / "d.h5", 3, image_shape=None, max_episode_steps=6)
+    data = WorldDataModule(path, num_steps=2, frameskip=1, batch_size=4)
+    batch = next(iter(data.train_dataloader()))
+    stored = data.source.train.read("action", batch["rows"][:, 0].numpy())
+    assert np.array_equal(batch["action"].view(4, 2, -1).argmax(-1), stored) and (batch["action"].sum(-1) == 2).all()
+
+
+def test_a_batch_that_cannot_fit_is_refused(tmp_path):
+    path = swm.collect(ROOMS, tmp_path / "d.h5", 3, image_shape=224, max_episode_steps=5)
+    with pytest.raises(ValueError, match="smaller batch_size"):
+        WorldDataModule(path, frameskip=1, batch_size=10**6).train_dataloader()
+
+
 def test_workers_change_no_batch(small_data):
     loaders = [WorldDataModule(small_data, batch_size=8, num_workers=count).train_dataloader() for count in (0, 3)]
     for alone, threaded in islice(zip(*loaders, strict=True), 12):

@@ -2,9 +2,11 @@
 
 import csv
 import json
+import os
 import runpy
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import h5py
@@ -129,13 +131,19 @@ def test_corrected_data_is_other_data_and_nan_is_found_before_training(small_dat
     assert not (tmp_path / "other").exists()
 
 
-def test_a_released_folder_is_replaced_only_when_asked(small_data, root, tmp_path):
-    for name in ("config.json", "model.safetensors", "split.json"):
-        shutil.copy(root / "models" / "tworoom" / name, tmp_path)
-    with pytest.raises(ValueError, match="another model"):
-        swm.train(small_data, tmp_path, **TINY)
-    swm.train(small_data, tmp_path, **TINY, overwrite=True)
-    assert swm.load_model(tmp_path).card.model == "lewm"
+def test_a_run_of_the_last_release_is_returned_until_its_settings_or_data_change(tmp_path):
+    """The files are those that version 0.2.0 wrote for these settings."""
+    settings = {"model": "ensemble", "observations": ["state"], "steps": 2, "model_args": {"members": 2, "hidden": 4}}
+    released = Path(__file__).parent / "released"
+    data = Path(shutil.copyfile(released / "data.h5", tmp_path / "data.h5"))
+    folder = shutil.copytree(released / "model", tmp_path / "model", copy_function=shutil.copyfile)
+    assert swm.train(data, folder, **settings).fingerprint() == swm.load_model(released / "model").fingerprint()
+    with pytest.raises(ValueError, match=r"another model.*steps"):
+        swm.train(data, folder, **settings | {"steps": 3})
+    os.utime(data, (time.time() + 60, time.time() + 60))
+    with pytest.raises(ValueError, match="before it last changed"):
+        swm.train(data, folder, **settings)
+    assert swm.train(data, folder, **settings, overwrite=True).card.trained_on.ids
 
 
 def test_callbacks_and_loggers_see_every_stage(small_data, tmp_path):
@@ -147,6 +155,8 @@ def test_callbacks_and_loggers_see_every_stage(small_data, tmp_path):
     with open(f"{logger.log_dir}/metrics.csv") as file:
         validated = [int(row["step"]) for row in csv.DictReader(file) if row["val_loss"]]
     assert validated == [2, 4, 6, 10, 14, 18]  # each stage is stopped at its own third validation
+    assert swm.models.read_card(tmp_path / "model").training.stages["dynamics"].steps == 12
+    assert swm.train(small_data, tmp_path / "model", model_args=sizes, heads=[]).card.cost is not None
     assert torch.load(best.best_model_path, weights_only=True)["world_model"]["stage"] == "dynamics"
 
 
