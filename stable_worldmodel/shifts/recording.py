@@ -37,8 +37,9 @@ def shift_episodes(
     values_per_step = sum(math.prod(observed[key].shape) for key in pipeline.keys)
     runs_a_model = any(spec.shift_class.needs_actor for spec in pipeline.specs)  # which gains from large batches
     batch_size = len(seeds) if runs_a_model else math.ceil(_VALUES_AT_ONCE / max(values_per_step, 1))
-    for first in range(0, len(seeds), batch_size):
-        batch = slice(first, first + batch_size)
+    by_length = np.argsort(episodes.lengths, kind="stable")  # a batch runs until its longest episode ends
+    for first in range(0, len(seeds), max(batch_size, 1)):
+        batch = by_length[first : first + batch_size]
         pipeline.start(seeds[batch])
         _shift_steps(pipeline, episodes.offsets[batch], episodes.lengths[batch], strides, clean, shown)
     true_vectors = {CLEAN + key: clean[key] for key in pipeline.keys - images}
