@@ -27,7 +27,6 @@ TOLERANCE = 0.06
 """The default goal tolerance, as a share of the scene's size."""
 
 _STATE = ("qpos", "qvel", "act", "mocap_pos", "mocap_quat", "qacc_warmstart", "plugin_state", "plastic")
-_IN_THEIR_GROUPS = ("light.direction", "camera.distance", "camera.fovy")  # not curated, yet no extras
 _JOINT_TOLERANCE = 0.2  # radians
 
 
@@ -117,7 +116,7 @@ class ModelEnv(Simulator):
             physics.parameters,
             curated=[*self.curated, *looks, *own],
             constraints=[*visuals.constraints, *own_constraints],
-            extras=[key for key in visuals.factors if key not in (*visuals.curated, *looks, *_IN_THEIR_GROUPS)],
+            extras=visuals.extras,
         )
 
     def use_renderer(self, name: str) -> None:

@@ -141,7 +141,8 @@ class Fetch(GoalTask):
 
     def _reach(self, qpos: np.ndarray, place: np.ndarray) -> None:
         """Turn the arm's joints, by damped least squares, until the gripper is at `place` and faces as before."""
-        model, data = self.live_model, self.live_data
+        model = self.model
+        data = self.locator.data
         dofs = [model.joint(f"robot0:{name}_joint").dofadr[0] for name in _ARM]
         grip = data.site("robot0:grip")
         jacobian = np.zeros((6, model.nv))
