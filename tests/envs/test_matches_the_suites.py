@@ -11,7 +11,7 @@ from stable_worldmodel._internal.quiet import quiet
 from stable_worldmodel.wrapper.default import flatten
 
 SEEDS = [11, 2**40]
-V5 = [name for name in envs.REGISTRY if name.endswith("-v5")]
+V5 = [name for name in envs.registered() if name.endswith("-v5")]
 
 
 def compare(ours, theirs, steps=30, arguments=None):
@@ -53,9 +53,31 @@ def test_gymnasium_arguments_are_honoured():
 
 
 @pytest.mark.parametrize(("env_id", "task"), [("swm/OGBCube-v0", "cube-single-v0"), ("swm/OGBScene-v0", "scene-v0")])
-def test_ogbench_episodes_are_equal(env_id, task):
+def test_ogbench_play_is_equal_through_grasps_and_button_presses(env_id, task):
+    world = swm.World(env_id, image_shape=None)
+    columns = world.rollout(np.array([0]), max_steps=200).columns
     with quiet():
-        compare(env_id, lambda: gym.make(f"ogbench:{task}", mode="data_collection"), steps=8)
+        theirs = gym.make(f"ogbench:{task}", mode="data_collection").unwrapped
+    np.testing.assert_array_equal(columns["observation"][:][0], theirs.reset(seed=0)[0])
+    steps = [theirs.step(action) for action in columns["action"][:][:-1]]
+    np.testing.assert_array_equal(columns["observation"][:][1:], [step[0] for step in steps])
+    np.testing.assert_array_equal(columns["reward"][:][1:], [step[1] for step in steps])
+    np.testing.assert_array_equal(columns["success"][:][1:], [step[4]["success"] for step in steps])
+    if task == "cube-single-v0":
+        assert max(step[4]["proprio/gripper_contact"] for step in steps) > 0.5
+    else:
+        assert len({tuple(step[4]["button_states"]) for step in steps}) > 1
+
+
+@pytest.mark.parametrize(("env_id", "task"), [("swm/OGBPointMaze-v0", "pointmaze"), ("swm/OGBAntMaze-v0", "antmaze")])
+def test_ogbench_maze_steps_are_equal(env_id, task):
+    world = swm.World(env_id, image_shape=None)
+    columns = world.rollout(np.array([3]), max_steps=8).columns
+    with quiet():
+        theirs = gym.make(f"ogbench:{task}-medium-v0").unwrapped
+    theirs.set_state(*np.split(columns["state"][:][0], [theirs.model.nq]))
+    observations = [theirs.step(action)[0] for action in columns["action"][:][:-1]]
+    np.testing.assert_allclose(columns["observation"][:][1:], observations, atol=1e-6)
 
 
 @pytest.mark.parametrize(

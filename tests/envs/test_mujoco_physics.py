@@ -14,6 +14,7 @@ from stable_worldmodel import envs
 from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.envs.mujoco import Diverged
 from stable_worldmodel.envs.mujoco.reacher import ExpertPolicy
+from stable_worldmodel.envs.settings import WorldSettings
 
 
 def states(world, options=None, steps=40, seed=0):
@@ -222,7 +223,7 @@ def test_settings_rebuild_an_mjcf_env_from_another_folder(write_cart, monkeypatc
     world = swm.World("cart.xml", image_shape=None, frame_skip=2, parts={"mast": "pole"})
     assert {"mast.color", "mast.mass", "agent.color", "floor.friction"} <= set(world.envs.variation_space.leaves)
     monkeypatch.chdir("..")
-    again = swm.World(**json.loads(json.dumps(world.settings())))
+    again = swm.World.from_settings(WorldSettings.from_json(json.loads(json.dumps(world.to_settings().to_json()))))
     np.testing.assert_array_equal(states(again, {"variation": ["all"]}), states(world, {"variation": ["all"]}))
 
 

@@ -108,6 +108,15 @@ def test_exploring_a_file_moves_its_object_and_keeps_off_the_joints_limits(tutor
     assert (np.abs(states[..., 1]) > 0.31).mean() < 0.05
 
 
+def test_a_marker_is_neither_drawn_nor_judged(tutorial_folder):
+    env = swm.World("push.xml", markers="puck").envs
+    states = env.rest(2)
+    states[1, 2] = 0.15
+    frames = env.render(states, env.variation_space.defaults(2), (64, 64))
+    np.testing.assert_array_equal(frames[0], frames[1])
+    assert env.reached(states[:1], states[1:], {}).all()
+
+
 def test_the_tutorials_task_runs_and_is_short(tutorial_folder):
     task, use = re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)
     assert len([line for line in task.splitlines() if line]) <= 25

@@ -39,7 +39,7 @@ def _either_way(size: float) -> np.ndarray:
 
 
 class _Actuator:
-    """One actuator, with its length and the load of gravity on it in each of some poses."""
+    """One actuator, with the lengths, load, damping and inertia that it meets in some poses."""
 
     def __init__(self, model: mujoco.MjModel, index: int, poses: np.ndarray) -> None:
         self._model = model
@@ -50,19 +50,24 @@ class _Actuator:
         self._target = model.actuator_trnid[index, 0]
         self._on_joint = model.actuator_trntype[index] in _ON_JOINT
         self._lengths = np.zeros(len(poses))
-        self._loads = np.zeros(len(poses))
+        moments = np.zeros((len(poses), model.nv))
+        resistances = np.zeros_like(moments)
+        accelerations = np.zeros_like(moments)  # under a force of 1
         data = mujoco.MjData(model)
         for i, pose in enumerate(poses):
             data.qpos[:] = pose
             mujoco.mj_fwdPosition(model, data)
             mujoco.mj_fwdVelocity(model, data)
             entries = data.moment_rowadr[output] + np.arange(data.moment_rownnz[output])
-            moment = data.actuator_moment[entries]
-            dofs = data.moment_colind[entries]
-            resistance = np.abs(data.qfrc_bias - data.qfrc_passive) + model.dof_frictionloss
+            moments[i, data.moment_colind[entries]] = data.actuator_moment[entries]
+            mujoco.mj_solveM(model, data, accelerations[i : i + 1], moments[i : i + 1])
+            resistances[i] = np.abs(data.qfrc_bias - data.qfrc_passive) + model.dof_frictionloss
             self._lengths[i] = data.actuator_length[output]
-            self._loads[i] = np.abs(moment) @ resistance[dofs] / max(moment @ moment, 1e-12)
-        self._damping = model.dof_damping[dofs].max(initial=0) / self._gear**2
+        # A tendon has no leverage in some poses, where no force would be enough, so its best pose counts.
+        leverage = np.square(moments).sum(axis=1).max() or 1.0
+        self._load = np.vecdot(np.abs(moments), resistances).max() / leverage
+        self._damping = (np.square(moments) @ model.dof_damping).max() / leverage**2
+        self._inertia = 1 / (np.vecdot(moments, accelerations).max() or 1.0)
 
     def bounds(self, control: int) -> np.ndarray:
         model, index = self._model, self._index
@@ -127,8 +132,7 @@ class _Actuator:
         if scaled_by_author:  # a gear or gain says what a control of 1 should mean
             return _either_way(self._gain)
         speed = np.ptp(self._range()) / _CROSSING_TIME
-        inertia = 1 / (self._gear * max(model.actuator_acc0[self._output], 1e-9))
-        force = 1.5 * self._loads.max() + self._damping * speed + 2 * inertia * speed / _CROSSING_TIME
+        force = 1.5 * self._load + self._damping * speed + 2 * self._inertia * speed / _CROSSING_TIME
         return _either_way(float(f"{force:.2g}"))
 
 

@@ -9,7 +9,6 @@ import gymnasium as gym
 import numpy as np
 from mujoco import mjtDyn, mjtJoint
 
-from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.settings import between, typed
 from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.envs.base import Arrays
@@ -24,6 +23,7 @@ from stable_worldmodel.envs.mujoco.actions import (
 from stable_worldmodel.envs.mujoco.base import ModelEnv, Picture
 from stable_worldmodel.envs.mujoco.exploration import ExplorePolicy
 from stable_worldmodel.envs.mujoco.factors.friction import pair_with_floor
+from stable_worldmodel.envs.mujoco.factors.space import word
 from stable_worldmodel.envs.mujoco.loading import load_model
 from stable_worldmodel.envs.mujoco.parts import driven_bodies, find_parts, ground
 from stable_worldmodel.envs.mujoco.settings import Distance, FrameSkip, Revision
@@ -61,7 +61,7 @@ class MujocoEnv(ModelEnv):
         reset_noise: start within this of the first keyframe, and not anywhere in the joints' ranges.
         tolerance: how near its place in the goal every moving body must be, or each named body, site or joint.
         mocap: the mocap bodies that actions move; by default those that carry part of the model.
-        markers: parts that are not drawn and do not count towards a goal.
+        markers: parts, bodies, geoms or sites that are not drawn and do not count towards a goal.
         backgrounds: a folder of images or videos for `background.image`.
         revision: 1 reads the file as version 0.2 did.
     """
@@ -96,21 +96,22 @@ class MujocoEnv(ModelEnv):
         spec, model = load_model(xml.expanduser())
         if not model.nv:
             raise ValueError(f"{xml} has no joints, so nothing in it can move.")
+        hidden = {word(name): [name] for name in markers or ()}
+        parts = hidden | {word(part): names for part, names in (parts or {}).items()}
         if revision == 1:
             driven = np.zeros(0, int)
-            found = find_parts(model, parts or {})
+            found = find_parts(model, parts)
             self.has_goal = self.has_task
             reset_noise = 0.1 if reset_noise is None else reset_noise
         else:
             driven = driven_mocap_bodies(model, mocap)
-            found = find_parts(model, parts or {}, agent=driven_bodies(model, driven), floor=ground(model))
+            found = find_parts(model, parts, agent=driven_bodies(model, driven), floor=ground(model))
             model = pair_with_floor(spec, model, np.flatnonzero(found.geoms == "floor"))
             self.offers_idle_factors = False
         if not model.nu and not len(driven):
             raise ValueError(f"{xml} has no actuators and no mocap body to drive, so there is no action to take.")
-        hidden = [checks.choose("marker", name, filter(None, {*found.geoms, *found.sites})) for name in markers or ()]
         frame_skip = frame_skip or max(round(_STEP_SECONDS / model.opt.timestep), 1)
-        self.setup(spec, model, found, frame_skip, Picture(camera, renderer, backgrounds, hidden))
+        self.setup(spec, model, found, frame_skip, Picture(camera, renderer, backgrounds, tuple(hidden)))
 
         self._reset_noise = reset_noise
         if type(self).advance is MujocoEnv.advance:  # otherwise an action may mean something else

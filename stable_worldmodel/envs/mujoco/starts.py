@@ -14,6 +14,7 @@ _SHARES = (1, 1, 1, 1, 1, 1, 0.7, 0.7, 0.5, 0.5, 0.3, 0.2, 0.1)
 """How much of its spread each attempt at a pose uses. Where all fail, the reference pose stays."""
 
 _INSIDE_LIMITS = 0.95
+_FAR = 20  # times the size of what moves
 _SAMPLES = 32
 _FIXED_GROUP = np.array([1, 0, 0, 0, 0, 0], np.uint8)
 _DOWN = np.array([0.0, 0.0, -1.0])
@@ -43,7 +44,7 @@ class Starts:
         self._allowed_depth = self._depth() + 1e-3 * self._size
 
         floor_sides = model.geom_size[parts.geoms == "floor", :2].min(axis=1)
-        self._agent_roams = min([3 * self._size, *(0.5 * floor_sides[floor_sides > 0])])
+        self._agent_roams = min([self._size, *(0.5 * floor_sides[floor_sides > 0])])
         self._of_agent = parts.bodies[model.dof_bodyid] == "agent"
         self._roaming: dict[int, int] = {}  # for each body that nothing holds in place, the geom beneath it
         self._offsets = np.zeros((2, model.nv))
@@ -51,6 +52,7 @@ class Starts:
         for joint in range(model.njnt):
             if not held[model.dof_jntid == joint].any():
                 self._free_up(joint)
+        self._shorten_long_slides()
 
     @cached_property
     def samples(self) -> np.ndarray:
@@ -116,6 +118,15 @@ class Starts:
         elif abs(data.xaxis[joint, 2]) < 0.5:
             self._offsets[:, [dof]] = both_ways * roams
             self._roaming[body] = self._beneath(body)
+
+    def _shorten_long_slides(self) -> None:
+        """Some limits only stand for "far". An object also starts no further off than the agent can follow."""
+        slides = self._model.jnt_type[self._model.dof_jntid] == int(mjtJoint.mjJNT_SLIDE)
+        agents = slides & self._of_agent
+        self._offsets[:, agents] = self._offsets[:, agents].clip(-_FAR * self._size, _FAR * self._size)
+        reach = np.abs(self._offsets[:, agents]).max(initial=0.5 * self._size)
+        objects = slides & ~self._of_agent
+        self._offsets[:, objects] = self._offsets[:, objects].clip(-reach, reach)
 
     def _ray(self, start: np.ndarray, direction: np.ndarray) -> tuple[int, float]:
         """The first fixed geom that a ray hits, or -1, and how far away it is in lengths of `direction`."""

@@ -4,6 +4,7 @@ import mujoco
 import numpy as np
 from mujoco import mjtDisableBit
 
+from stable_worldmodel._internal.quiet import quiet
 from stable_worldmodel.envs.mujoco.factors.space import MADE_UP, Effect, Fields
 
 _MIXED = ("condim", "priority", "friction", "solref", "solimp")
@@ -100,7 +101,10 @@ def pair_with_floor(spec: mujoco.MjSpec, model: mujoco.MjModel, floor: np.ndarra
                 gap=model.geom_gap[both].sum(),
                 **_contact_between(model, both),
             )
-    return spec.compile() if len(spec.pairs) > model.npair else model
+    if len(spec.pairs) == model.npair:
+        return model
+    with quiet():
+        return spec.compile()
 
 
 def _contact_between(model: mujoco.MjModel, geoms: list[int]) -> dict[str, list[float] | int]:
