@@ -134,11 +134,21 @@ def _fitted_camera(model: mujoco.MjModel, data: mujoco.MjData, subject: _Subject
             needed = np.abs(seen[:, :2]).max(axis=1) / np.tan(half_angle) + radii / np.sin(half_angle) - seen[:, 2]
             distance = _MARGIN * max(needed.max(), _ROOM_TO_ROAM * reach / np.sin(half_angle) if roams else 0)
             cameras.append(FreeCamera(tuple(lookat), distance, viewer.azimuth + turn, elevation))
-            visible_motion = min((np.linalg.norm(motion @ axes[:2].T) for motion in motions), default=1.0)
             unhidden = _unhidden(model, data, lookat - distance * axes[2], start[nearby])
             visible_shape = np.linalg.norm(shape @ axes[:2].T) / np.linalg.norm(shape) if shape.any() else 1.0
-            scores.append(unhidden * (0.2 + min(visible_motion, 0.6)) * visible_shape)
+            scores.append(unhidden * (0.2 + min(_visible_motion(motions, axes), 0.6)) * visible_shape)
     return next(camera for camera, score in zip(cameras, scores, strict=True) if score >= _GOOD_ENOUGH * max(scores))
+
+
+def _visible_motion(motions: list[np.ndarray], axes: np.ndarray) -> float:
+    """The share that shows of the least visible motion. Motion within one plane must not be seen edge-on."""
+    if not motions:
+        return 1.0
+    shares = [np.linalg.norm(motion @ axes[:2].T) for motion in motions]
+    spreads, directions = np.linalg.eigh(sum(motion.T @ motion for motion in motions))
+    if spreads[0] < 0.01 * spreads[2] < spreads[1]:
+        shares.append(abs(directions[:, 0] @ axes[2]))
+    return float(min(shares))
 
 
 def _reachable(model: mujoco.MjModel, subject: _Subject, longest_slide: float) -> tuple[np.ndarray, bool]:

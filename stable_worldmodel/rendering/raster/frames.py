@@ -79,7 +79,8 @@ def _clear(canvas: Any, layer: int, tiles: Tiles, value: float) -> None:
 @inlined
 def _opacity(item: Any, placed: Placed, camera: Any) -> float:
     from_below = item.shape == PLANE and not faces_camera(placed, camera)
-    return item.color[3] * (_UNDERSIDE_OPACITY if from_below else 1.0)
+    alpha = min(item.color[3], 1.0) * (_UNDERSIDE_OPACITY if from_below else 1.0)
+    return 1 - (1 - alpha) ** 2  # MuJoCo draws a translucent geom twice
 
 
 @inlined

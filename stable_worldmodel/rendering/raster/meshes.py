@@ -14,6 +14,7 @@ _FINEST_CELL = 1 / 128
 """As a share of the mesh's largest half-size. Each next level's cells are the root of two times as wide."""
 _WORTHWHILE = 0.75
 """A level is kept if it has at most this share of the last one's triangles."""
+_SIDES = 6
 _CREASE = 0.8
 """As in MuJoCo, a corner takes its face's normal where the cosine to the vertex's normal is below this."""
 
@@ -89,11 +90,15 @@ def _simplified(mesh: Mesh) -> list[tuple[float, Mesh]]:
     _, normals = _normals(mesh.vertices, mesh.faces)
     axis = np.abs(normals).argmax(axis=1)
     side = 2 * axis + (normals[np.arange(len(axis)), axis] > 0)
+    # An open edge merges only along itself, or a gap would show where one mesh continues another.
+    following = np.roll(mesh.faces, 1, axis=1) - np.roll(mesh.faces, -1, axis=1)
+    is_on_edge = np.bincount(mesh.faces.ravel(), weights=following.ravel(), minlength=len(side)) != 0
+    side[is_on_edge] += _SIDES
     current = mesh
     for level in range(_LEVELS):
         cell = _FINEST_CELL * size * 2 ** (level / 2)
         grid = np.floor((current.vertices + size) / cell).astype(np.int64)
-        keys = grid @ (1 << 23, 1 << 13, 1 << 3) + side
+        keys = grid @ (1 << 24, 1 << 14, 1 << 4) + side
         _, first, cluster = np.unique(keys, return_index=True, return_inverse=True)
         if not len(first) or len(first) > _WORTHWHILE * len(keys):
             continue
