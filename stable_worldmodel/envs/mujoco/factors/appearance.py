@@ -46,7 +46,9 @@ class Appearance:
             self.factors[f"{part.name}.color"] = spaces.RGBBox(init_value=part.color)
             if part.is_floor:
                 last = LAST_FLOOR_TEXTURE if backgrounds else FIRST_FLOOR_PATTERN + len(FLOOR_PATTERNS) - 1
-                texture = spaces.Discrete(_TRAINING_FLOOR_TEXTURES, init_value=0, limits=(0, last), kind="appearance")
+                texture = spaces.Discrete(
+                    _TRAINING_FLOOR_TEXTURES, init_value=0, limits=(0, last), kind="appearance", categorical=True
+                )
                 self.factors["floor.texture"] = texture
             elif backgrounds:
                 self.factors[f"{part.name}.texture"] = textures.texture_factor()
