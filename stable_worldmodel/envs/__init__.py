@@ -7,7 +7,6 @@ from stable_worldmodel.envs import builtin_flat as builtin_flat
 from stable_worldmodel.envs.mujoco import ids as _mujoco_ids  # noqa: F401
 from stable_worldmodel.envs.recipe import ModelRecipe as ModelRecipe
 from stable_worldmodel.envs.recipe import Recipe as Recipe
-from stable_worldmodel.envs.registry import REGISTRY as REGISTRY
 from stable_worldmodel.envs.registry import is_scene_file as is_scene_file
 from stable_worldmodel.envs.registry import register as register
 from stable_worldmodel.envs.registry import registered as registered
