@@ -14,6 +14,7 @@ from stable_worldmodel._internal.parallel import cores, in_order
 from stable_worldmodel._internal.progress import progress_bar
 from stable_worldmodel._internal.records import plain
 from stable_worldmodel._internal.settings import ImageShape, typed
+from stable_worldmodel._internal.settings import image_shape as as_image_shape
 from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.data.hdf5.chunks import Shaped
 from stable_worldmodel.data.hdf5.journal import Journal, whole_file
@@ -71,7 +72,7 @@ def rerender_dataset(
         with closing(settings.make_env()) as env:
             if not isinstance(env, Simulator):
                 raise ValueError(f"{settings.env_name} is no Simulator, so its frames cannot be redrawn.")
-            shape = checks.image_shape(settings.image_shape or env.image_shape if image_shape is None else image_shape)
+            shape = as_image_shape(image_shape or settings.image_shape or env.image_shape)
             appearance = _appearance(env, variation, variation_values, variation_ranges, variation_held_out)
             cameras = [column for column, view in env.views.items() if view.kind == "pixels"]
             settings = replace(settings, image_shape=shape, renderer=env.renderer)

@@ -2,6 +2,7 @@
 
 Any LZ4 decoder reads these blocks. The stock encoder does not look at the image row above, so its frames
 are larger and slower to decode; and no binding of it can be called per frame without taking the GIL.
+`benchmarks/codec.py` times the two side by side.
 """
 
 from typing import Any
