@@ -168,7 +168,7 @@ class HDF5Dataset(EpisodeReader, Dataset):
 
     def load_episode(self, episode: int) -> Sample:
         """Every `frameskip`-th row of an episode, and all of its actions, one to a row."""
-        (number,) = indices("episode", [episode], len(self.lengths))
+        number = int(indices("episode", episode, len(self.lengths)))
         rows = self.offsets[number] + np.arange(self.lengths[number])
         return self._only_sample(self._batch(rows[None], action_rows=len(rows)))
 

@@ -13,10 +13,10 @@ _VALUES_AT_ONCE = 2**22
 
 
 def checked_columns(header: Header, names: Iterable[str]) -> list[str]:
-    """The columns that must be finite. In a World's file the others are infos, where NaN may mean "absent"."""
-    if header.provenance is None:
+    """The columns that must be finite. Where a file names its observations, NaN in an info may mean "absent"."""
+    if header.observations is None:
         return list(names)
-    essential = {*header.provenance.observations, *ACTIONS, "reward", "sim_state"}
+    essential = {*header.observations, *ACTIONS, "reward", "state", "sim_state"}
     return [name for name in names if name.removeprefix(CLEAN) in essential]
 
 
@@ -37,7 +37,7 @@ def require_finite_episodes(episodes: Episodes, header: Header, first_episode: i
     """Columns that are not in memory, as frames are, go unchecked."""
     for name in checked_columns(header, episodes.columns):
         values = episodes.columns[name]
-        rows = bad_rows(name, values, episodes.lengths, header) if isinstance(values, np.ndarray) else ()
+        rows = bad_rows(name, values, episodes.lengths, header) if isinstance(values, np.ndarray) else np.arange(0)
         if len(rows):
             episode = episode_of(episodes.offsets, rows[0])
             raise _not_finite(source, name, first_episode + int(episode), rows[0] - episodes.offsets[episode])

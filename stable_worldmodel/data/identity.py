@@ -113,9 +113,9 @@ class TrainedOn:
         if self.fingerprints and "action" in reader.columns:
             actions = _first_actions(reader)
             name = next((name for name in ("seed", *_STATES) if name in reader.columns), "")
-            starts = [[reader.at_start(each)] for each in (name, CLEAN + name) if each in reader.columns]
-            for start in starts or [[]]:
-                found |= np.isin(_released_fingerprints(actions, *start), self.fingerprints)
+            starts = [reader.at_start(each) for each in (name, CLEAN + name) if each in reader.columns]
+            for start in starts or [actions[:, :0]]:
+                found |= np.isin(_released_fingerprints(actions, start), self.fingerprints)
         groups = twin_groups(reader)
         return np.isin(groups, groups[found])
 
@@ -221,8 +221,8 @@ def _hash(*parts: bytes) -> int:
     return _SMALLEST_HASHED_SEED + number % (TEST_BIT - _SMALLEST_HASHED_SEED)
 
 
-def _released_fingerprints(*parts: np.ndarray) -> np.ndarray:
+def _released_fingerprints(actions: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """Version 0.2.0's hash of each episode's first actions and its seed or first state."""
-    texts = (b"".join(entry.tobytes() for entry in episode) for episode in zip(*parts, strict=True))
+    texts = (first.tobytes() + start.tobytes() for first, start in zip(actions, starts, strict=True))
     digests = (blake2b(text, digest_size=5).digest() for text in texts)
     return np.array([int.from_bytes(digest, "little") % 10**9 for digest in digests], np.int64)

@@ -217,7 +217,13 @@ class Header:
     @classmethod
     def from_json(cls, data: Json, packed_scene: bytes | None = None) -> "Header":
         provenance = Provenance.from_json(data["provenance"], packed_scene) if data["provenance"] else None
-        return from_json(cls, data | {"provenance": provenance})
+        header = from_json(cls, data | {"provenance": provenance})
+        run_seeds = provenance.seeds if provenance else []
+        for step in header.steps():
+            if step.get("step") == "delete" and "seeds" not in step:
+                # Version 0.2.0 did not note what it deleted, so any run up to now may lack episodes.
+                step.setdefault("run_seeds", run_seeds)
+        return header
 
     def to_json(self) -> Json:
         stored = {"provenance": self.provenance.to_json() if self.provenance else {}, "history": plain(self.history)}
@@ -230,7 +236,7 @@ class Header:
     @property
     def observations(self) -> tuple[str, ...] | None:
         record = self.provenance or self.recording
-        return record.observations or None if record else None
+        return record.observations if record and record.observations else None
 
     def steps(self) -> Iterator[Json]:
         """Every step of the history, with those that made the sources of a merge."""
@@ -262,22 +268,18 @@ class Header:
         """Whether episodes of a run were left out by a step that does not say which."""
         assert self.provenance is not None
         for step in self.steps():
-            if step.get("step") in ("split", "select"):
-                thinned = step.get("run_seeds", [run.seed for run in self.provenance.runs[:1]])
-            elif step.get("step") == "delete" and "seeds" not in step:  # as version 0.2.0 noted it
-                thinned = self.provenance.seeds
-            else:
-                continue
-            if run_seed in thinned:
+            chooses = step.get("step") in ("split", "select")
+            unnamed = [run.seed for run in self.provenance.runs[:1]] if chooses else []
+            if run_seed in step.get("run_seeds", unnamed):
                 return True
         return False
 
     def meaning(self) -> str:
         """All of it that bears on training, as text."""
-        stored = self.to_json() | {"history": self.shifts()}
+        stored = self.to_json()
         for run in stored["provenance"].get("runs", []):
             del run["versions"]
-        return json.dumps(stored, sort_keys=True)
+        return json.dumps(stored | {"history": self.shifts()}, sort_keys=True)
 
 
 def _sources(step: Json) -> list[Header]:

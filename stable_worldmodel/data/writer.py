@@ -1,16 +1,17 @@
 """Datasets from a user's own arrays."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.settings import convert, typed
 from stable_worldmodel.data.hdf5.chunks import Spool
 from stable_worldmodel.data.hdf5.file import INDEX
 from stable_worldmodel.data.hdf5.journal import Journal, Mode, whole_file
-from stable_worldmodel.data.provenance import Header
+from stable_worldmodel.data.provenance import Header, Recording
 from stable_worldmodel.episode import ACTIONS, Episodes, padding
 from stable_worldmodel.variation import dotted
 
@@ -57,11 +58,26 @@ class HDF5Writer:
             self.write_episode(episode)
 
 
-def write_dataset(path: str | Path, episodes: Iterable[Mapping[str, Any]], overwrite: bool = False) -> Path:
-    """Write episodes, as `HDF5Writer` takes them, to a file that appears whole or not at all."""
+def write_dataset(
+    path: str | Path,
+    episodes: Iterable[Mapping[str, Any]],
+    overwrite: bool = False,
+    observations: Sequence[str] | None = None,
+) -> Path:
+    """Write episodes, as `HDF5Writer` takes them, to a file that appears whole or not at all.
+
+    Args:
+        observations: the columns that make up the observation, which models then read by default. With them
+            named, further columns are infos, which may hold NaN.
+    """
+    observed = convert("observations", observations, list[str] | None)
+    header = Header(recording=Recording(observations=tuple(observed)) if observed else None)
     with whole_file(convert("path", path, str | Path), convert("overwrite", overwrite, bool)) as journal:
         for episode in episodes:
-            journal.add(episodes_from(episode, journal.count), Header())
+            checked = episodes_from(episode, journal.count)
+            for name in set(observed or ()) - checked.columns.keys():
+                raise checks.unknown("observation column", name, checked.columns)
+            journal.add(checked, header)
         if not journal.count:
             raise ValueError(f"There are no episodes to write to {journal.path}.")
     return journal.path

@@ -109,7 +109,7 @@ def _require_same_simulator(world: "World", stored: Store, provenance: Provenanc
     names = ["seed", "action", "sim_state", "step_idx", *labels]
     old = stored.episodes(run.episode_numbers()[:1], names, decoded=names).columns
     states = old["sim_state"][: _REPLAYED_STEPS + 1]
-    policy = ReplayPolicy(old["action"][None, :-1])  # type: ignore[index]
+    policy = ReplayPolicy(old["action"][:-1][None])
     replayed = world.rollout(old["seed"][:1], run.options, pixels=False, policy=policy, max_steps=len(states) - 1)
     new_states = replayed.columns.get(CLEAN + "sim_state", replayed.columns["sim_state"])[:]
     if new_states.shape != states.shape or not np.allclose(new_states, states, rtol=1e-4, atol=1e-6):

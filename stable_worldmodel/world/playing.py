@@ -1,6 +1,7 @@
 """One batch of episodes, played and compressed, in this process or from a description in another."""
 
 import copy
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -68,9 +69,11 @@ class Job:
 
     @classmethod
     def of(cls, world: "World", options: Options) -> "Job":
+        settings = world.to_settings()
+        origin = settings.origin if settings.origin in sys.modules else None  # a file may have named it
         return cls(
             world_class=type(world),
-            settings=replace(world.to_settings(), shifts=tuple(world.pipeline.specs)),
+            settings=replace(settings, shifts=tuple(world.pipeline.specs), origin=origin),
             policy=copy.deepcopy(world.policy, {id(world.envs): None}),
             options=options,
             registration=registry.registered().get(world.env_name),

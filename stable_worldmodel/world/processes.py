@@ -67,7 +67,7 @@ def play_with_helpers(world: "World", options: Options, seeds: np.ndarray, size:
         helpers = min(most_helpers, int(episode_seconds * (len(seeds) - done) / STARTING_SECONDS))
         if helpers > 0 and (len(batch_seeds) == size or seconds > _TASK_SECONDS / 2):
             task_size = size * math.ceil(_TASK_SECONDS / (episode_seconds * size))
-            tasks = deque(cut(each, size) for each in cut(seeds[done:], task_size))
+            tasks: deque[Task] = deque(cut(each, size) for each in cut(seeds[done:], task_size))
             yield from _share(world, options, tasks, probe, count=min(helpers, len(tasks) - 1))
             return
 
@@ -144,6 +144,7 @@ class _Helper:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, self._folder, *map(str, sys.path)],
                 stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 bufsize=0,
                 env=os.environ | {"OMP_NUM_THREADS": "1"},

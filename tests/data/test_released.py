@@ -44,6 +44,7 @@ def test_what_it_deleted_does_not_come_back(tmp_path, collect):
     path = shutil.copy(FOLDER / "deleted.h5", tmp_path / "a.h5")
     with pytest.raises(ValueError, match="would come back"):
         collect(path, 4, **AS_THEN)
+    assert data.inspect_dataset(collect(collect(path, 1, seed=1, **AS_THEN), 2, seed=1, **AS_THEN))["episodes"] == 5
 
 
 def test_its_models_know_their_training_episodes_in_any_copy(tmp_path, old):

@@ -84,6 +84,15 @@ def test_nan_is_named_when_written_and_when_verified(tmp_path, column, value):
     data.inspect_dataset(data.delete_episodes(path, tmp_path / "b.h5", [1]), verify=True)
 
 
+def test_beside_named_observations_an_info_may_be_absent(tmp_path):
+    episodes = [episode(joints=np.zeros((5, 2)), contact=np.full(5, np.nan))]
+    path = data.write_dataset(tmp_path / "a.h5", episodes, observations=["pixels", "joints"])
+    assert data.inspect_dataset(path, verify=True)["recording"]["observations"] == ["pixels", "joints"]
+    for observations, named in [("contact", "'contact' is NaN"), ("joint", "Did you mean 'joints'")]:
+        with pytest.raises(ValueError, match=named):
+            data.write_dataset(tmp_path / "b.h5", episodes, observations=observations)
+
+
 @pytest.mark.parametrize("side", [4, 30])
 def test_a_long_column_streams_through_a_spool(tmp_path, monkeypatch, content, side):
     monkeypatch.setattr(chunks, "_SPOOLED_BYTES", 10_000)
