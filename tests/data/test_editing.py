@@ -118,6 +118,28 @@ def test_rerendering_equals_collecting_in_that_look(tmp_path, collect, assert_sa
     assert data.load_dataset(out).provenance["world"] == data.load_dataset(direct).provenance["world"]
 
 
+@pytest.mark.parametrize(
+    "env, pictures, columns",
+    [
+        ("swm/TwoRoom-v1", {"depth": True, "masks": True}, {"pixels", "depth", "mask"}),
+        ("Hopper-v5", {"camera": ["track", {"distance": 3}], "masks": True}, {"pixels.track", "mask.camera1"}),
+    ],
+)
+def test_rerendering_adds_cameras_depth_and_masks_as_collecting_would(
+    tmp_path, collect, content, assert_same, env, pictures, columns
+):
+    if env == "Hopper-v5":
+        pytest.importorskip("mujoco")
+    small = {"episodes": 2, "env": env, "variation": None, "max_episode_steps": 4}
+    out = data.rerender_dataset(collect(tmp_path / "a.h5", **small), tmp_path / "b.h5", env_kwargs=pictures)
+    direct = collect(tmp_path / "c.h5", env_kwargs=pictures, **small)
+    assert_same(out, direct, attributes=False)
+    assert all(len(np.unique(content(out)[name])) > 1 for name in columns)
+    assert data.load_dataset(out).provenance == data.load_dataset(direct).provenance
+    with pytest.raises(ValueError, match="picture argument"):
+        data.rerender_dataset(out, tmp_path / "d.h5", env_kwargs={"task": "other"})
+
+
 def test_shifting_a_file_equals_collecting_under_the_shifts(tmp_path, collect, rooms, assert_same):
     shifts = [NOISE, {"target": "reward", "mode": "gauss", "params": {"sigma": 1}}]
     out, direct = (

@@ -81,9 +81,9 @@ def test_a_split_that_fails_leaves_the_old_pair(tmp_path, rooms, monkeypatch, fa
 
 def test_an_overwriting_collection_that_fails_late_leaves_the_old_dataset(tmp_path, collect):
     path = collect(tmp_path / "a.h5")
-    before, calls = files(tmp_path), iter(range(10))
+    before = files(tmp_path)
     world = swm.World("swm/TwoRoom-v1", num_envs=1, image_shape=None, max_episode_steps=2)
-    world.set_policy(lambda info: 0 * next(calls) * info["state"] if info["seed"][0] == 0 else 1 / 0)
+    world.set_policy(lambda info: 0 * info["state"] if info["seed"][0] == 0 else 1 / 0)
     with pytest.raises(ZeroDivisionError):
         world.collect(path, 5, overwrite=True)
     assert files(tmp_path) == before
