@@ -30,18 +30,12 @@ _TARGETS = ("stable_worldmodel.wm.lewm.LeWM", "stable_worldmodel.wm.lewm.lewm.Le
 _HEAD_SIZE_OF_STOCK_VITS = 64
 _UNIFORM_STD = 1 / math.sqrt(3)  # of an action in -1..1, as all of its envs have
 
-_PLAN = {
-    "horizon": 5,
-    "receding_horizon": 5,
-    "reduce": "final",
-    "num_samples": 300,
-    "n_steps": 30,
-    "topk": 30,
-    "noise_beta": 0.0,
-    "n_elite_keep": 0,
-    "return_mean": True,
-}
-"""The planner of its published results."""
+_PLAN = {"horizon": 5, "receding_horizon": 5, "reduce": "final", "num_samples": 300, "n_steps": 30, "topk": 30}
+"""The protocol and the budget of its published results.
+
+Its CEM reaches full-speed actions by scoring ones beyond the bounds. Ours stays within them, and gets there by its
+usual smooth noise and by carrying out the best plan; with white noise and the mean it falls short.
+"""
 
 _VIT = "encoder.cameras.0"
 _RENAMES = [
