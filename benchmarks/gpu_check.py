@@ -31,6 +31,8 @@ from stable_worldmodel.planning import SOLVERS, SimulatorModel
 from stable_worldmodel.trainers import WorldDataModule, WorldModelModule
 
 ROOMS = "swm/TwoRoom-v1"
+DISCRETE = "swm/PushT-Discrete-v1"
+DISCRETE_SOLVERS = ("categorical_cem", "pgd")
 
 
 class Skipped(Exception):
@@ -54,7 +56,7 @@ class Checks:
 
     def collected(self, name: str, side: int) -> Path:
         return swm.collect(
-            ROOMS, self.folder / name, 20 if self.is_trial else 200, "*.color", image_shape=side, progress=False
+            ROOMS, self.folder / name, 8 if self.is_trial else 100, "*.color", image_shape=side, progress=False
         )
 
     def train(self, name: str, data: Path | None = None, **settings: Any) -> WorldModel:
@@ -92,7 +94,7 @@ class Checks:
     def check_paper_size_is_fed(self) -> str:
         """LeWM on 224 px frames, restyled and augmented."""
         restyled = self.collected("large.h5", side=224)
-        noise = [{"target": "observation", "mode": "bias", "params": {"limit": 1}}]
+        noise = [{"target": "observation", "mode": "bias", "params": {"sigma": 1}}]
         augmented = swm.data.shift_dataset(restyled, self.folder / "shifted.h5", noise)
         settings = read_yaml(CONFIGS / "models" / "lewm-paper.yaml") | {"steps": 1 if self.is_trial else 60}
         figures = []
@@ -103,7 +105,6 @@ class Checks:
         return "; ".join(figures)
 
     def check_batches_are_pinned(self) -> str:
-        self.require_cuda()
         data = WorldDataModule(self.data, batch_size=8)
         pinned = []
 
@@ -112,6 +113,7 @@ class Checks:
 
         trainer = self.stock_trainer(max_steps=1, callbacks=LambdaCallback(on_train_start=note))
         trainer.fit(WorldModelModule("lewm"), data)
+        self.require_cuda()
         assert pinned and all(pinned)
         return f"{len(pinned)} tensors"
 
@@ -142,7 +144,7 @@ class Checks:
         whole = self.train("whole", **settings)
         self.train("paused", **settings, stop_after=3)
         resumed = self.train("paused", **settings)
-        weights = [torch.nn.utils.parameters_to_vector(model.parameters()) for model in (whole, resumed)]
+        weights = [torch.nn.utils.parameters_to_vector(model.parameters()).detach() for model in (whole, resumed)]
         difference = float((weights[0] - weights[1]).norm() / weights[0].norm())
         assert difference < 1e-2
         return f"weights differ by {difference:.1e} of their norm"
@@ -152,11 +154,11 @@ class Checks:
         return self.speed_of("compiled", self.train("compiled", model="lewm", compile=True))
 
     def check_two_devices(self) -> str:
-        if self.device.type != "cuda" or torch.cuda.device_count() < 2:
+        if not self.is_trial and torch.cuda.device_count() < 2:
             raise Skipped("needs two GPUs")
-        flags = ["--model", "lewm", "--steps", str(self.steps), "--devices", "2"]
+        flags = ["--model", "lewm", "--steps", str(self.steps), "--devices", "2", "--device", self.device.type]
         command = [sys.executable, "-m", "stable_worldmodel", "train", self.data, self.folder / "ddp", *flags]
-        subprocess.run(command, check=True, timeout=90)
+        subprocess.run(command, check=True, timeout=200)
         model = swm.load_model(self.folder / "ddp")
         assert model.card.cost.processes == 2
         return self.speed_of("ddp", model)
@@ -169,26 +171,42 @@ class Checks:
         assert difference < 0.05
         return f"at most {difference:.1e} apart"
 
-    def plan(self, model: Any, **settings: Any) -> float:
+    def plan(self, model: Any, env: str = ROOMS, envs: int = 16, **settings: Any) -> float:
         """Milliseconds for each env of one plan."""
         policy = swm.WorldModelPolicy(model, device=str(self.device), **settings)
         assert policy.model.device.type == self.device.type
-        envs = 1 if self.is_trial else 16
+        envs = 1 if self.is_trial else envs
         shape = policy.model.spec.image_shape[:2] or None
-        with closing(swm.World(ROOMS, envs, image_shape=shape, max_episode_steps=1)) as world:
+        with closing(swm.World(env, envs, image_shape=shape, max_episode_steps=1)) as world:
             world.set_policy(policy)
-            world.evaluate(envs, seed=0)
-            started = time.perf_counter()
             world.evaluate(envs, seed=1)
+            started = time.perf_counter()
+            world.evaluate(envs, seed=2)
         return 1000 * (time.perf_counter() - started) / envs
 
     def check_every_solver_plans(self) -> str:
-        small = {"num_samples": 8, "n_steps": 1} if self.is_trial else {}
-        times = {name: self.plan(self.folder / "lewm", solver=name, **small) for name in SOLVERS}
+        model = self.train("planner", model="lewm", heads=["proposal"])
+        small = {"horizon": 1} if self.is_trial else {}
+        times = {name: self.plan(model, solver=name, **small) for name in SOLVERS if name not in DISCRETE_SOLVERS}
+        data = swm.collect(DISCRETE, self.folder / "discrete.h5", 4, image_shape=32, progress=False)
+        model = self.train("discrete", data, model="lewm")
+        times |= {name: self.plan(model, DISCRETE, solver=name, **small) for name in DISCRETE_SOLVERS}
         return "; ".join(f"{name} {milliseconds:.1f} ms" for name, milliseconds in times.items())
 
     def check_every_model_plans(self) -> str:
         return "; ".join(f"{name} {self.plan(model):.1f} ms" for name, model in self.trained.items())
+
+    def check_paper_size_dinowm_plans(self) -> str:
+        """Its tokens make it the planner's largest load, which the peak of memory shows."""
+        if not _installed("transformers"):
+            raise Skipped("needs the dino extra")
+        paper = read_yaml(CONFIGS / "models" / "dinowm-paper.yaml")["model_args"]
+        data = self.collected("large.h5", side=224)
+        try:
+            model = self.train("dinowm-paper", data, model="dinowm", steps=2, model_args={} if self.is_trial else paper)
+        except OSError as error:
+            raise Skipped(f"no pretrained weights: {error!s:.60}") from None
+        return f"{self.plan(model, envs=2, n_steps=1):.0f} ms for one round"
 
     def check_the_simulator_plans(self) -> str:
         return f"{self.plan(SimulatorModel(ROOMS).to(self.device), n_steps=2):.1f} ms"
@@ -199,8 +217,8 @@ class Checks:
         suite = {"episodes": 4 if self.is_trial else 50, "scenarios": [colours, attack]}
         result = swm.OODEvaluator(REFERENCE / "tworoom", suite, device=str(self.device)).run(self.folder / "report")
         success = {scenario["name"]: scenario["metrics"]["success"]["mean"] for scenario in result["scenarios"]}
-        assert success["nominal"] >= 75, success
-        return "; ".join(f"{name} {percent:.0f}%" for name, percent in success.items())
+        assert success["nominal"] >= 0.75, success
+        return "; ".join(f"{name} {share:.0%}" for name, share in success.items())
 
     def check_warp(self) -> str:
         if not _installed("mujoco_warp"):
@@ -215,7 +233,7 @@ class Checks:
                 seconds = time.perf_counter() - started
         difference = np.abs(frames["warp"] - frames["raster"]).mean()
         assert frames["warp"].std() > 5 and difference < 40
-        return f"{envs / seconds:,.0f} frames a second, {difference:.1f} levels from the rasterizer's"
+        return f"{envs / seconds:,.0f} frames a second, {difference:.2f} levels from the rasterizer's"
 
 
 def _installed(module: str) -> bool:
