@@ -98,10 +98,17 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Staged:
-    """A scenario's episodes. `keep` is false where it has made a pair trivial or impossible."""
+    """A scenario's episodes.
+
+    Attributes:
+        keep: false where the scenario has made a pair trivial or impossible.
+        shifted_factors: the factors at the first step. `starts` has them as they are before the dynamics shifts,
+            which are applied again at every run.
+    """
 
     starts: Starts
     keep: np.ndarray
+    shifted_factors: Factors = field(default_factory=dict)
 
 
 def batches(count: int, size: int) -> Iterator[np.ndarray]:
@@ -193,13 +200,12 @@ class Stager:
             return Staged(starts, keep=~self._solved_by_idling(starts, shifts))
 
         if pairs.recorded:
-            starts, keep = self._over_recorded(pairs.recorded, options)
+            staged = self._over_recorded(pairs.recorded, options)
         else:
-            starts, keep = self._fresh(scenario, pairs, options, nominal)
+            staged = self._fresh(scenario, pairs, options, nominal)
         if self.suite.goals != "task":
-            starts, worthwhile = self._with_goals(starts, pairs, nominal)
-            keep = keep & worthwhile
-        return Staged(starts, keep & ~self._solved_by_idling(starts, shifts))
+            staged = self._with_goals(staged, pairs, nominal)
+        return replace(staged, keep=staged.keep & ~self._solved_by_idling(staged.starts, shifts))
 
     def _set_shifts(self, scenario: Scenario) -> list[ShiftSpec]:
         """Those that make up a scenario's env. What it does to the agent's actions is the agent's trouble."""
@@ -210,34 +216,33 @@ class Stager:
 
     def _fresh(
         self, scenario: Scenario, pairs: Pairs, options: Mapping[str, Any], nominal: Staged | None
-    ) -> tuple[Starts, np.ndarray]:
-        """Starts from a reset, and which of them are sound."""
+    ) -> Staged:
+        """Starts from a reset. After a warm-up they are the nominal ones, where the scenario leaves those possible."""
         assert self.simulator is not None
         unwarmed = Starts(pairs.seeds, options)
         first_step = unwarmed.play(self.world, DoNothingPolicy(), steps=1)
         shifted = _first_factors(first_step)
-        # Factors are stored as they were before the shifts, which are applied again at every run.
         starts = Starts(pairs.seeds, factors=shifted | self.world.pipeline.unshifted())
         state = first_step.read("sim_state")[:, 0]
         sound = ~first_step.diverged
         if not pairs.warmup_steps.any():
-            return replace(starts, state=state), sound
+            return Staged(replace(starts, state=state), sound, shifted)
 
         keeps_nominal = np.zeros(len(state), bool)
         moves_starts = any(self.space.leaves[key].kind == "start" for key in scenario.changed_factors(self.space))
         if nominal is not None and not moves_starts:
             assert nominal.starts.state is not None
             state = nominal.starts.state
-            keeps_nominal = self._still_valid(state, shifted, nominal.starts.factors)
+            keeps_nominal = self._still_valid(state, shifted, nominal.shifted_factors)
         if not keeps_nominal.all():
             warmed = unwarmed.play(self.world, ReplayPolicy(pairs.warmup_actions), pairs.warmup_actions.shape[1])
             rows = warmed.episodes.offsets + np.minimum(pairs.warmup_steps, warmed.episodes.lengths - 1)
             state = np.where(keeps_nominal[:, None], state, warmed.episodes.columns["sim_state"][rows])
             sound &= keeps_nominal | (pairs.warmup_steps < warmed.episodes.lengths)
-        return replace(starts, state=state), sound
+        return Staged(replace(starts, state=state), sound, shifted)
 
-    def _over_recorded(self, recorded: Starts, options: Mapping[str, Any]) -> tuple[Starts, np.ndarray]:
-        """A scenario's factors over the recorded ones, and which recorded states they leave possible."""
+    def _over_recorded(self, recorded: Starts, options: Mapping[str, Any]) -> Staged:
+        """A scenario's factors over the recorded ones, keeping the recorded states that they leave possible."""
         assert recorded.state is not None
         variation = Variation(self.space, options, always=())
         # A recorded start cannot give way to a pin, so the rules about starts are no reason to refuse one.
@@ -249,25 +254,26 @@ class Stager:
         ]
         starts = replace(recorded, factors=variation.redraw(recorded.factors, recorded.seeds))
         shifted = _first_factors(starts.play(self.world, DoNothingPolicy(), steps=1))
-        return starts, self._still_valid(recorded.state, shifted, recorded.factors)
+        return Staged(starts, self._still_valid(recorded.state, shifted, recorded.factors), shifted)
 
     def _still_valid(self, state: np.ndarray, factors: Factors, former: Factors) -> np.ndarray:
         """False where a change of factors has made a state impossible, as a thicker wall does."""
         assert self.simulator is not None
         return self.simulator.valid(state, factors) | ~self.simulator.valid(state, former)
 
-    def _with_goals(self, starts: Starts, pairs: Pairs, nominal: Staged | None) -> tuple[Starts, np.ndarray]:
-        """The starts with their goals, and which of these pairs are worth planning."""
+    def _with_goals(self, staged: Staged, pairs: Pairs, nominal: Staged | None) -> Staged:
+        """The starts with their goals, keeping the pairs that are worth planning."""
         env = self.simulator
+        starts = staged.starts
         assert env is not None and starts.state is not None
-        factors = _first_factors(starts.play(self.world, DoNothingPolicy(), steps=1))
+        factors = staged.shifted_factors
         goal = starts.state
         keeps_nominal = np.zeros(len(goal), bool)
         if nominal is not None and nominal.starts.goal is not None:
             same_dynamics = self._key(starts) == self._key(replace(nominal.starts, goal=None), self.suite.shifts)
             if self.suite.goals == "fixed" or same_dynamics:
                 goal = nominal.starts.goal
-                keeps_nominal = self._still_valid(goal, factors, nominal.starts.factors)
+                keeps_nominal = self._still_valid(goal, factors, nominal.shifted_factors)
         sound = keeps_nominal
         if not keeps_nominal.all():
             replay = starts.play(self.world, ReplayPolicy(pairs.actions), self.goal_offset)
@@ -277,7 +283,7 @@ class Stager:
         worthwhile = sound & env.worth_planning(starts.state, goal, factors) & ~env.reached(starts.state, goal, factors)
         if self.suite.pairs:
             worthwhile &= env.pairs[self.suite.pairs](starts.state, goal, factors)
-        return replace(starts, goal=goal), worthwhile
+        return Staged(replace(starts, goal=goal), staged.keep & worthwhile, factors)
 
     def _key(self, starts: Starts, shifts: Sequence[ShiftSpec] | None = None) -> str:
         return starts.dynamics_key(self.space, self.world.pipeline.specs if shifts is None else shifts)

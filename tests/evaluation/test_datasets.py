@@ -118,9 +118,9 @@ def test_a_named_state_column_is_probed_on_episodes_that_are_not_tested(model, r
 def test_nan_in_a_recording_is_named(model, recording, tmp_path):
     data = swm.data.load_dataset(recording)
     with h5py.File(tmp_path / "nan.h5", "w") as file:
-        file.update({name: data.get_col_data(name) for name in ("pixels", "action", "place")})
+        file.update({name: data.get_col_data(name) for name in ("pixels", "action")})
         file.update({"ep_len": data.lengths, "ep_offset": data.offsets})
-        file["place"][data.offsets + 20] = np.nan
+        file["place"] = np.where(data.get_col_data("step_idx")[:, None] == 20, np.nan, data.get_col_data("place"))
     with pytest.raises(ValueError, match=r"NaN.*'place', episode \d+, step 20"):
         swm.OODEvaluator(model, {"episodes": 12}, data=tmp_path / "nan.h5", state_column="place")
 
