@@ -60,6 +60,12 @@ class Method:
             return None
         return statistics.difference_over_seeds(ours, theirs, metric.is_rate, same_seeds=False)
 
+    def mean(self, scenarios: Sequence[str], metric: MetricInfo) -> Estimate | None:
+        """Over scenarios, episodes and runs."""
+        average = self.average(scenarios, metric)
+        estimate = None if average is None else statistics.over_seeds(average, metric.is_rate)
+        return estimate and estimate.clipped(*metric.bounds)
+
     def average(self, scenarios: Sequence[str], metric: MetricInfo) -> np.ndarray | None:
         """(runs, episodes): each episode's mean over the scenarios that keep it."""
         found = [self.values(scenario, metric) for scenario in scenarios]

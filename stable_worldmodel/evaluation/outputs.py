@@ -1,5 +1,6 @@
 """The files that an evaluation or a comparison leaves in its folder."""
 
+import itertools
 import json
 import re
 import shutil
@@ -8,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from stable_worldmodel._internal.files import write_text
+from stable_worldmodel._internal.files import write_json, write_text
 from stable_worldmodel._internal.outputs import OutputFolder
 from stable_worldmodel.evaluation.comparison import Method, scenario_names
 from stable_worldmodel.evaluation.pictures import Pictures
@@ -111,41 +112,55 @@ def _is_repeated(old: Results, new: Results) -> bool:
 
 
 def write_comparison(folder: OutputFolder, methods: Sequence[Method], command: str | None = None) -> None:
-    first = methods[0].first
-    table = tables.comparison_table(methods, first.metric(first.score))
     rows = _pooled_rows(methods)
-    summary = {
-        "score": first.score,
-        "testset": first.protocol.testset,
-        "verdict": [asdict(statement) for statement in who_wins(methods)],
-        "rows": rows,
-    }
-    downloads = {
-        "summary.csv": formats.csv_text([list(rows[0]), *(list(row.values()) for row in rows)]),
-        "table.md": formats.markdown(table),
-        "table.tex": formats.latex(table),
-    }
-    texts = {
-        **downloads,
-        "comparison.json": json.dumps(summary, indent=1, allow_nan=False) + "\n",
-        "report.html": page.comparison_page(methods, downloads, command),
-    }
-    with folder.replacing() as draft:
-        for name, text in texts.items():
-            write_text(draft / name, text)
-        write_figures(draft / "figures", methods)
+    summary_csv = formats.csv_text([list(rows[0]), *(list(row.values()) for row in rows)] if rows else [])
+    claim_old_figures(folder)
+    with folder.replacing(remove_others=True) as draft:
+        write_comparisons(draft, {"": methods}, summary_csv, command)
 
 
-def write_figures(folder: Path, methods: Sequence[Method]) -> None:
-    """Each chart as PDF and SVG, named for its x axis."""
-    folder.mkdir()
-    charts = [chart for chart in (*figures.severity_charts(methods), figures.horizon_chart(methods)) if chart]
-    for number, chart in enumerate(charts, 1):
-        stem = re.sub(r"[^A-Za-z0-9.]+", "-", chart.x_label).strip("-.")[:60].lower()
-        if not stem or (folder / f"{stem}.svg").exists():
-            stem = f"{stem}_{number}"
+def claim_old_figures(folder: OutputFolder) -> None:
+    """Add the figures of an earlier comparison to a folder's names, so that `remove_others` removes outdated ones."""
+    folder.names[:0] = [name for name in folder.written() if name.startswith("figures/") and name not in folder.names]
+
+
+def write_comparisons(
+    draft: Path, groups: Mapping[str, Sequence[Method]], summary_csv: str, command: str | None = None
+) -> None:
+    """Write COMPARISON_FILES and `figures/` into a draft folder.
+
+    Args:
+        groups: by title, the methods that share a test set and a score. A single group needs no title.
+    """
+    markdown = []
+    latex = []
+    described = []
+    for title, methods in groups.items():
+        first = methods[0].first
+        table = tables.comparison_table(methods, first.metric(first.score))
+        markdown.append(formats.markdown(table, title))
+        latex.append(formats.latex(table, title))
+        verdict = [asdict(statement) for statement in who_wins(methods)]
+        basis = {"title": title, "score": first.score, "testset": first.protocol.testset}
+        described.append({**basis, "verdict": verdict, "rows": _pooled_rows(methods)})
+        _write_figures(draft / "figures", title, methods)
+    downloads = {"summary.csv": summary_csv, "table.md": "\n".join(markdown), "table.tex": "\n".join(latex)}
+    for name, text in downloads.items():
+        write_text(draft / name, text)
+    write_json(draft / "comparison.json", {"groups": described})
+    write_text(draft / "report.html", page.comparison_page(groups, downloads, command))
+
+
+def _write_figures(folder: Path, title: str, methods: Sequence[Method]) -> None:
+    """Each chart as PDF and SVG, named for its group and its x axis."""
+    folder.mkdir(exist_ok=True)
+    charts = [figures.overview_chart(methods), *figures.severity_charts(methods), figures.horizon_chart(methods)]
+    for chart in filter(None, charts):
+        stem = re.sub(r"[^a-z0-9.]+", "-", f"{title[:60]} {chart.x_label[:60]}".lower()).strip("-.") or "curve"
+        stems = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        free = next(each for each in stems if not (folder / f"{each}.svg").exists())
         for kind in ("pdf", "svg"):
-            (folder / f"{stem}.{kind}").write_bytes(figures.draw(chart, kind))
+            (folder / f"{free}.{kind}").write_bytes(figures.draw(chart, kind))
 
 
 def _pooled_rows(methods: Sequence[Method]) -> list[dict[str, object]]:

@@ -214,9 +214,7 @@ class Stager:
         self.world.set_shifts(shifts)
         return shifts
 
-    def _fresh(
-        self, scenario: Scenario, pairs: Pairs, options: Mapping[str, Any], nominal: Staged | None
-    ) -> Staged:
+    def _fresh(self, scenario: Scenario, pairs: Pairs, options: Mapping[str, Any], nominal: Staged | None) -> Staged:
         """Starts from a reset. After a warm-up they are the nominal ones, where the scenario leaves those possible."""
         assert self.simulator is not None
         unwarmed = Starts(pairs.seeds, options)

@@ -138,6 +138,9 @@ def _scenery_scenarios(space: spaces.Dict, colors: list[str]) -> Iterator[Scenar
         elif not is_part_color:
             kinds.setdefault(("", key.rpartition(".")[2]), []).append(key)
 
+    choices = [key for (needs, _), keys in kinds.items() for key in keys if space.leaves[key].categorical and not needs]
+    if choices:
+        yield Scenario("training scenery", variation=choices)
     for (needs, last_name), keys in kinds.items():
         leaf = space.leaves[keys[0]]
         if needs:

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import replace
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -34,37 +35,80 @@ def test_names_stay_text_in_tables(evaluated, suite):
     assert r"\textbar{} \$a\_b\$ {[}red{]}" in (folder / "table.tex").read_text("utf-8")
 
 
-MEASURE = """
-const page = this.contentDocument;
-const names = () => [...page.querySelector('tbody').rows].filter(row => !row.hidden).map(row => row.cells[0].innerText);
-page.querySelectorAll('th')[3].click();
-const weakest = names()[0];
-const filter = page.querySelector('input[type=search]');
-filter.value = 'night';
-filter.dispatchEvent(new Event('input'));
-const broken = [...page.querySelectorAll('a')].filter(link => link.hash && !page.querySelector(link.hash));
-document.title = [page.documentElement.scrollWidth <= this.width, page.images.length,
-  [...page.images].filter(image => image.naturalWidth).length, weakest.endsWith('=200'), names(), broken.length,
-  page.title != 'x'];
+INSPECT = """
+function inspect(frame) {
+  const page = frame.contentDocument;
+  const rows = () => [...page.querySelector('.sortable tbody').rows].filter(row => !row.hidden);
+  page.querySelectorAll('details').forEach(each => { each.open = true; });
+  const found = {
+    fits: page.documentElement.scrollWidth <= frame.width,
+    clipped: [...page.querySelectorAll('.scroll')].some(each => each.scrollWidth > each.clientWidth + 1),
+    images: [...page.images].map(image => image.naturalWidth),
+    broken: [...page.querySelectorAll('a')].filter(link => link.hash && !page.querySelector(link.hash)).length,
+    background: frame.contentWindow.getComputedStyle(page.body).backgroundColor,
+    title: page.title,
+  };
+  page.querySelectorAll('.sortable th')[3].click();
+  found.weakest = rows()[0].cells[0].textContent;
+  const filter = page.querySelector('input[type=search]');
+  filter.value = 'night';
+  filter.dispatchEvent(new Event('input'));
+  found.filtered = rows().map(row => row.cells[0].textContent);
+  const film = page.querySelector('.film img');
+  if (film) {
+    film.closest('.failure').querySelector('input').click();
+    found.film = frame.contentWindow.getComputedStyle(film).animationPlayState;
+  }
+  return [frame.id, found];
+}
+onload = () => {
+  const found = Object.fromEntries([...document.querySelectorAll('iframe')].map(inspect));
+  document.title = encodeURIComponent(JSON.stringify(found));
+};
 """
+VIEWS = {"desktop": 1280, "phone": 390, "dark": 1280, "print": 718}
 
 
-def test_report_is_offline_fits_a_phone_sorts_filters_and_runs_no_name(evaluated, tmp_path):
-    page = (evaluated[0] / "report.html").read_text("utf-8")
-    assert page.count("<script") == 1 and not re.search(r'(src|href)="(?!data:|#)', page)
+@pytest.fixture(scope="module")
+def in_browser(evaluated, tmp_path_factory):
+    """What Chromium finds in each view of an evaluation's report, and of one that compares eight models."""
     browser = shutil.which("chromium") or pytest.skip("needs chromium")
-    # The report allows no script but its own, so it is measured from a page around it.
-    (tmp_path / "report.html").write_text(page, "utf-8")
-    (tmp_path / "frame.html").write_text(f'<iframe src="report.html" width="390" onload="{MEASURE}"></iframe>')
+    folder = tmp_path_factory.mktemp("browser")
+    labels = [f"method number {number}" for number in range(8)]
+    compared = swm.evaluation.compare([evaluated[0]] * 8, folder / "compared", labels, progress=False)
+    frames = []
+    for kind, path in {"evaluation": evaluated[0] / "report.html", "comparison": compared}.items():
+        page = path.read_text("utf-8")
+        assert page.count("<script") == 1 and not re.search(r'(src|href)="(?!data:|#)', page)
+        for view, width in VIEWS.items():
+            shown = page.replace("@media print", "@media all") if view == "print" else page
+            (folder / f"{kind}-{view}.html").write_text(shown, "utf-8")
+            scheme = "dark" if view == "dark" else "light"
+            frames.append(f'<iframe id="{kind} {view}" src="{kind}-{view}.html" width="{width}" ')
+            frames.append(f'style="color-scheme: {scheme}"></iframe>')
+    # A report allows no script but its own, so it is inspected from a page around it.
+    (folder / "frames.html").write_text(f"<script>{INSPECT}</script>{''.join(frames)}")
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
     flags += " --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom"
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         flags += " --no-sandbox"
-    words = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "frame.html").as_uri()]
-    dom = subprocess.run(words, capture_output=True, text=True, timeout=100).stdout
-    fits, images, loaded, *behaviour = re.search("<title>(.*)</title>", dom)[1].split(",")
-    assert fits == "true" and int(images) == int(loaded) > 20
-    assert behaviour == ["true", "night", "0", "true"]
+    words = [browser, *flags.split(), f"--user-data-dir={folder / 'profile'}", (folder / "frames.html").as_uri()]
+    dom = subprocess.run(words, capture_output=True, text=True, timeout=200).stdout
+    return json.loads(unquote(re.search("<title>(.*)</title>", dom)[1]))
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("kind", ["evaluation", "comparison"])
+def test_report_fits_loads_sorts_filters_and_runs_no_name(kind, view, in_browser):
+    found = in_browser[f"{kind} {view}"]
+    assert found["fits"] and not found["broken"] and found["title"] != "x"
+    assert len(found["images"]) >= 3 and all(found["images"])
+    assert found["weakest"].endswith("=200") and found["filtered"] == ["night"]
+    assert (found["background"] == "rgb(255, 255, 255)") == (view != "dark")
+    if view == "print":
+        assert not found["clipped"]
+    elif kind == "evaluation":
+        assert found["film"] == "paused"
 
 
 def test_compare_pairs_models_pools_seeds_and_refuses_other_test_sets(evaluated, suite, root, tmp_path):
@@ -83,6 +127,8 @@ def test_compare_pairs_models_pools_seeds_and_refuses_other_test_sets(evaluated,
     swm.OODEvaluator(worse, {"episodes": 2, "budget": 5}).run(tmp_path / "other")
     with pytest.raises(ValueError, match="different test sets"):
         swm.evaluation.compare([evaluated[0], tmp_path / "other"], tmp_path / "out")
+    swm.evaluation.compare([tmp_path / "other"] * 2, tmp_path / "out")
+    assert {path.stem for path in (tmp_path / "out" / "figures").iterdir()} == {"overview", "env-steps-ahead"}
 
 
 def test_another_evaluation_in_the_folder_is_set_aside(model, tmp_path):
@@ -148,7 +194,7 @@ def with_successes(evaluated, nominal, shifted, episodes=100):
         ([(90, 15), (90, 35)], "worse than nominal in 1 of 1"),
         ([(5, 5, 5)], "too few episodes"),
         ([(90, 90), (90, 86)], "too few training seeds"),
-        ([(0, 0)], "not measurably better than a policy that draws"),
+        ([(0, 0)], "not measurably better than a random policy"),
     ],
 )
 def test_verdict_says_no_more_and_no_less_than_the_evidence(runs, said, evaluated):
@@ -159,7 +205,7 @@ def test_verdict_says_no_more_and_no_less_than_the_evidence(runs, said, evaluate
 
 def test_one_run_each_is_said_to_show_nothing_about_a_method(evaluated):
     methods = [Method(label, [with_successes(evaluated, 90, kept)]) for label, kept in [("weak", 20), ("strong", 80)]]
-    first, where, caution = map(str, who_wins(methods))
+    _, first, where, caution = map(str, who_wins(methods))
     assert first.startswith("strong beats weak") and where.endswith("in: trained.") and "too few seeds" in caution
 
 

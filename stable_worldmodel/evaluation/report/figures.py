@@ -8,18 +8,22 @@ from dataclasses import dataclass
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from stable_worldmodel.evaluation.comparison import Method
+from stable_worldmodel.evaluation.comparison import Method, shared_scenario_names
 from stable_worldmodel.evaluation.report.tables import FLOORS, heading
 from stable_worldmodel.evaluation.statistics import Estimate
 
 COLORS = ("#2f7de1", "#e8710a", "#1ba362", "#a259e6", "#e0457b", "#0aa5b8", "#b8930a", "#8a6f5c")
 _MARKERS = "osD^v<>P"
 _GREY = "#7b8494"  # reads on a light page and on a dark one
+_LEGEND_STYLE: dict = {"frameon": False, "fontsize": 8, "columnspacing": 1, "labelspacing": 0.3}
 _MAX_CURVES = 60
+_MAX_GROUPS = 12
 _MAX_BANDS = 3  # more would hide each other
 
 
@@ -35,10 +39,29 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
+    """Attributes: with `categories`, the points lie at 0, 1, ... and are drawn as rows of dots with intervals."""
+
     x_label: str
     y_label: str
     lines: Sequence[Line]
     percent: bool = False
+    categories: Sequence[str] = ()
+
+
+def overview_chart(methods: Sequence[Method]) -> Chart:
+    """Each method's mean score in each group of scenarios."""
+    results = methods[0].first
+    score = results.metric(results.score)
+    shared = shared_scenario_names(methods)
+    groups: dict[str, list[str]] = {}
+    for scenario in results.scenarios:
+        if scenario.name in shared:
+            groups.setdefault(scenario.group, []).append(scenario.name)
+    groups = dict(list(groups.items())[:_MAX_GROUPS])
+    lines = [
+        Line(each.label, list(enumerate(each.mean(names, score) for names in groups.values()))) for each in methods
+    ]
+    return Chart("overview", heading(score), lines, score.is_rate, categories=list(groups))
 
 
 def severity_charts(methods: Sequence[Method]) -> Iterator[Chart]:
@@ -104,33 +127,66 @@ def draw(chart: Chart, kind: str = "svg", ink: str = "black") -> bytes:
     }
     legend_columns = 3 if max(len(line.label) for line in chart.lines) <= 10 else 2
     legend_height = 0.17 * -(-len(chart.lines) // legend_columns)
-    height = 2.3 + legend_height
+    plot_height = max(1.75, 0.05 * len(chart.categories) * (len(chart.lines) + 2))
+    height = plot_height + 0.55 + legend_height
     with mpl.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a browser draws the text with its own fonts
         figure = Figure((3.4, height))
-        axes = figure.add_axes((0.17, 0.45 / height, 0.8, 1.75 / height))
-        handles = [_plot(axes, chart, index) for index in range(len(chart.lines))]
-        axes.set(xlabel=chart.x_label[:50], ylabel=chart.y_label, ylim=(-3, 103) if chart.percent else None)
+        left = 0.28 if chart.categories else 0.17
+        axes = figure.add_axes((left, 0.45 / height, 0.96 - left, plot_height / height))
+        handles = _plot_dots(axes, chart) if chart.categories else _plot_curves(axes, chart)
         axes.xaxis.set_major_locator(MaxNLocator(5))
         labels = [line.label if len(line.label) <= 22 else f"…{line.label[-21:]}" for line in chart.lines]
-        figure.legend(handles, labels, loc="upper center", ncols=legend_columns, frameon=False, fontsize=8)
+        figure.legend(handles, labels, loc="upper center", ncols=legend_columns, **_LEGEND_STYLE)
         buffer = io.BytesIO()
         undated = {"Date": None, "Creator": None} if kind == "svg" else {"CreationDate": None}
         figure.savefig(buffer, format=kind, metadata=undated, transparent=True)
     return buffer.getvalue()
 
 
-def _plot(axes: "mpl.axes.Axes", chart: Chart, index: int) -> "mpl.lines.Line2D":
-    line = chart.lines[index]
-    known = np.array([(x, each.mean, each.low, each.high) for x, each in line.points if each]).reshape(-1, 4)
-    x = known[:, 0]
-    mean, low, high = known[:, 1:].T * (100 if chart.percent else 1)
-    if line.reference:
-        return axes.plot(x, mean, linestyle=line.reference, color=line.color or _GREY, linewidth=1)[0]
+def _plot_curves(axes: Axes, chart: Chart) -> list[Artist]:
+    has_bands = sum(line.reference is None for line in chart.lines) <= _MAX_BANDS
+    handles: list[Artist] = []
+    for index, line in enumerate(chart.lines):
+        x, mean, low, high = _columns(line, chart.percent)
+        if line.reference:
+            handles += axes.plot(x, mean, linestyle=line.reference, color=line.color or _GREY, linewidth=1)
+            continue
+        marks = _marks(index, line)
+        handles += axes.plot(x, mean, linewidth=1.4, **marks)
+        if has_bands:
+            axes.fill_between(x, low, high, color=marks["color"], alpha=0.15, linewidth=0)
+    axes.set(xlabel=chart.x_label[:50], ylabel=chart.y_label, ylim=(-3, 103) if chart.percent else None)
+    return handles
+
+
+def _plot_dots(axes: Axes, chart: Chart) -> list[Artist]:
+    handles: list[Artist] = []
+    for index, line in enumerate(chart.lines):
+        rows, mean, low, high = _columns(line, chart.percent)
+        rows = rows + (index + 1.5) / (len(chart.lines) + 2)
+        marks = _marks(index, line)
+        axes.hlines(rows, low, high, color=marks["color"], linewidth=1)
+        handles += axes.plot(mean, rows, linestyle="", **marks)
+    edges = np.arange(len(chart.categories))
+    for edge in edges[1:]:
+        axes.axhline(edge, color=_GREY, linewidth=0.3)
+    axes.set_yticks(edges + 0.5, [name[:13] for name in chart.categories])
+    axes.tick_params(axis="y", length=0)
+    axes.set(xlabel=chart.y_label, xlim=(-3, 103) if chart.percent else None, ylim=(len(edges), 0))
+    return handles
+
+
+def _columns(line: Line, percent: bool) -> np.ndarray:
+    """The x, mean, low and high of its points, each a row."""
+    scale = 100 if percent else 1
+    points = [(x, scale * each.mean, scale * each.low, scale * each.high) for x, each in line.points if each]
+    return np.array(points).reshape(-1, 4).T
+
+
+def _marks(index: int, line: Line) -> dict:
     color = line.color or COLORS[index % len(COLORS)]
-    if sum(each.reference is None for each in chart.lines) <= _MAX_BANDS:
-        axes.fill_between(x, low, high, color=color, alpha=0.15, linewidth=0)
-    return axes.plot(x, mean, marker=_MARKERS[index % len(_MARKERS)], color=color, markersize=3, linewidth=1.4)[0]
+    return {"color": color, "marker": _MARKERS[index % len(_MARKERS)], "markersize": 3}
 
 
 def data_uri(media_type: str, content: bytes) -> str:

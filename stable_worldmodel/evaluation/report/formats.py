@@ -22,10 +22,11 @@ _LATEX = {
 }
 
 
-def markdown(table: Table) -> str:
+def markdown(table: Table, title: str = "") -> str:
     header, *rows = ([_markdown_text(text) for text in row] for row in table.texts())
     rule = ["---"] * len(header)
-    return "".join(f"| {' | '.join(line)} |\n" for line in [header, rule, *rows])
+    heading = f"## {_markdown_text(title)}\n\n" if title else ""
+    return heading + "".join(f"| {' | '.join(line)} |\n" for line in [header, rule, *rows])
 
 
 def _markdown_text(text: str) -> str:
@@ -33,13 +34,16 @@ def _markdown_text(text: str) -> str:
     return text if is_figure else re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.split()))
 
 
-def latex(table: Table) -> str:
+def latex(table: Table, title: str = "") -> str:
     """A `tabular` for the booktabs package."""
     escapes = str.maketrans(_LATEX)
     lines = [" & ".join(" ".join(text.split()).translate(escapes) for text in row) + r" \\" for row in table.texts()]
     alignment = "".join("r" if column.is_numeric else "l" for column in table.columns)
     opening = rf"\begin{{tabular}}{{{alignment}}}"
-    return "\n".join([opening, r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule", r"\end{tabular}", ""])
+    comment = f"% {' '.join(title.split())}\n" if title else ""
+    return "\n".join(
+        [comment + opening, r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule", r"\end{tabular}", ""]
+    )
 
 
 def csv_text(rows: Iterable[Sequence[object]]) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from stable_worldmodel.evaluation.comparison import Method, scenario_names
 from stable_worldmodel.evaluation.pictures import Pictures
@@ -56,55 +57,75 @@ def evaluation_page(
     """Args: `downloads` maps the name of a file that the page offers to its text."""
     method = Method(results.model.name, [results])
     found = verdict(method)
-    return _render(
+    section = _section(
         "evaluation.html.j2",
         [method],
-        downloads,
-        command,
         verdict=found,
         table=tables.scenario_table(results),
         further=tables.further_table(results),
         evidence=_evidence(results, pictures, found),
     )
+    return _page(f"{results.model.name} on {_place(results)}", [section], downloads, command)
 
 
-def comparison_page(methods: Sequence[Method], downloads: Mapping[str, str], command: str | None) -> str:
-    first = methods[0].first
-    others = [each for each in first.measured() if each.in_table and each.direction and each.name != first.score]
-    metrics = [first.metric(first.score), *others]
-    return _render(
-        "comparison.html.j2",
-        methods,
-        downloads,
-        command,
-        statements=who_wins(methods),
-        ranking=ranking(methods),
-        verdicts=[(method, verdict(method)) for method in methods],
-        tables=[(metric, tables.comparison_table(methods, metric)) for metric in metrics],
-    )
+def comparison_page(groups: Mapping[str, Sequence[Method]], downloads: Mapping[str, str], command: str | None) -> str:
+    """Args: `groups` maps a section's title to methods that share a test set and a score."""
+    sections = []
+    for number, (title, methods) in enumerate(groups.items()):
+        first = methods[0].first
+        score = first.metric(first.score)
+        others = [each for each in first.measured() if each.in_table and each.direction and each != score]
+        section = _section(
+            "comparison.html.j2",
+            methods,
+            prefix=f"{number}-" if number else "",
+            title=(title or _place(first)) if len(groups) > 1 else None,
+            statements=who_wins(methods),
+            ranking=ranking(methods),
+            overview=figures.chart_uri(figures.overview_chart(methods)),
+            verdicts=[(method, verdict(method)) for method in methods],
+            table=tables.comparison_table(methods, score, leads=False),
+            leads=tables.comparison_table(methods, score, figures=False),
+            further=[(metric, tables.comparison_table(methods, metric, leads=len(methods) <= 3)) for metric in others],
+        )
+        sections.append(section)
+    labels = list(dict.fromkeys(method.label for methods in groups.values() for method in methods))
+    places = list(dict.fromkeys(_place(methods[0].first) for methods in groups.values()))
+    who = ", ".join(labels) if len(labels) <= 3 else f"{len(labels)} methods"
+    return _page(f"{who} on {', '.join(places)}", sections, downloads, command)
 
 
-def _render(
-    template: str, methods: Sequence[Method], downloads: Mapping[str, str], command: str | None, **content: Any
-) -> str:
+def _place(results: Results) -> str:
+    return results.env or results.protocol.data or "a recording"
+
+
+def _section(template: str, methods: Sequence[Method], prefix: str = "", **content: Any) -> Markup:
+    """Args: `prefix` keeps its anchors apart from those of other sections."""
     results = methods[0].first
     horizon = figures.horizon_chart(methods)
+    shared = {
+        "results": results,
+        "methods": methods,
+        "score": results.metric(results.score),
+        "scenarios": {one.name: one for method in methods for run in method.runs for one in run.scenarios},
+        "prefix": f"s{prefix}" if prefix else "",
+        "anchors": {name: f"scenario-{prefix}{index}" for index, name in enumerate(scenario_names(methods))},
+        "curves": [(chart, figures.chart_uri(chart)) for chart in figures.severity_charts(methods)],
+        "horizon": horizon and figures.chart_uri(horizon),
+    }
+    return Markup(_environment().get_template(template).render(**shared, **content))
+
+
+def _page(title: str, sections: Sequence[Markup], downloads: Mapping[str, str], command: str | None) -> str:
     script = _environment().get_template("tables.js.j2").render()
-    scenarios = {one.name: one for method in methods for run in method.runs for one in run.scenarios}
-    page = _environment().get_template(template)
+    page = _environment().get_template("page.html.j2")
     return page.render(
-        results=results,
-        methods=methods,
-        score=results.metric(results.score),
-        scenarios=scenarios,
-        anchors={name: f"scenario-{index}" for index, name in enumerate(scenario_names(methods))},
-        curves=[(chart, figures.chart_uri(chart)) for chart in figures.severity_charts(methods)],
-        horizon=horizon and figures.chart_uri(horizon),
+        title=title,
+        sections=sections,
         downloads={name: figures.data_uri("text/plain", _encoded(text)) for name, text in downloads.items()},
         command=command,
-        script=script,
+        script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        **content,
     )
 
 

@@ -48,8 +48,8 @@ class SummaryRow(NamedTuple):
 
 
 FLOORS = {
-    "random": Column("Random", "A policy that draws each action at random."),
-    "do_nothing": Column("Idle", "A policy that does nothing."),
+    "random": Column("Random", "A random policy."),
+    "do_nothing": Column("Idle", "Doing nothing."),
     "nothing_moves": Column("Still", "Predicting that nothing moves."),
 }
 
@@ -126,16 +126,16 @@ def further_table(results: Results) -> Table:
     return _table(columns)
 
 
-def comparison_table(methods: Sequence[Method], metric: MetricInfo) -> Table:
-    """Each method's figure, and its paired difference from the first."""
+def comparison_table(methods: Sequence[Method], metric: MetricInfo, figures: bool = True, leads: bool = True) -> Table:
+    """Each method's `figures`, and its `leads`: the paired differences from the first method."""
     names = scenario_names(methods)
     baseline = methods[0]
     columns = [(Column("Scenario", is_numeric=False), [Cell(name) for name in names])]
-    for method in methods:
+    for method in methods if figures else ():
         columns.append((Column(method.label), [_compared(method, name, metric) for name in names]))
-    for method in methods[1:]:
-        leads = [method.lead_over(baseline, [name], metric) for name in names]
-        columns.append((Column(f"{method.label} - {baseline.label}"), [_figure(lead, metric) for lead in leads]))
+    for method in methods[1:] if leads else ():
+        differences = [_figure(method.lead_over(baseline, [name], metric), metric) for name in names]
+        columns.append((Column(f"{method.label} - {baseline.label}"), differences))
     remarks = [Cell(_notes_of_any(methods, name)) for name in names]
     if any(remark.text for remark in remarks):
         columns.append((Column("Notes", is_numeric=False), remarks))

@@ -164,7 +164,9 @@ def _about_prediction(method: Method, weak: set[str]) -> Iterator[Statement]:
                 grown.append(name)
     if grown:
         growth = f"from {number(nominal.mean)} to as much as {number(means[grown[0]])}"
-        yield Statement(f"Prediction error also more than doubles, {growth}, in:", grown)
+        yield Statement(
+            f"Prediction error more than doubles, {growth}, though the score is not measurably worse, in:", grown
+        )
 
 
 def _worse_than_still(results: Results, name: str, error: MetricInfo) -> bool:
@@ -195,11 +197,7 @@ def ranking(methods: Sequence[Method]) -> list[tuple[Method, Estimate | None]]:
     """Each method with its mean score over the scenarios that all have, the best first."""
     score = methods[0].first.metric(methods[0].first.score)
     names = shared_scenario_names(methods)
-    ranked = []
-    for method in methods:
-        average = method.average(names, score)
-        estimate = None if average is None else statistics.over_seeds(average, score.is_rate)
-        ranked.append((method, estimate and estimate.clipped(*score.bounds)))
+    ranked = [(method, method.mean(names, score)) for method in methods]
     return sorted(ranked, key=lambda entry: -score.sign * entry[1].mean if entry[1] else float("inf"))
 
 
@@ -209,12 +207,15 @@ def who_wins(methods: Sequence[Method]) -> list[Statement]:
         return []
     score = methods[0].first.metric(methods[0].first.score)
     names = shared_scenario_names(methods)
-    leader, *others = (method for method, _ in ranking(methods))
-    statements = []
-    for other in others:
+    (leader, best), *others = ranking(methods)
+    mean = cell(best, score.is_rate, interval=False) + ("%" if score.is_rate else "")
+    statements = [
+        Statement(f"{leader.label} has the best mean {score.title.lower()} over {len(names)} scenarios, {mean}.")
+    ]
+    for other, _ in others:
         lead = leader.lead_over(other, names, score)
         figure = f"{cell(lead, score.is_rate)}{' points' if score.is_rate else ''}"
-        gap = f"the difference in mean {score.title.lower()} over {len(names)} scenarios is {figure}"
+        gap = f"the difference is {figure}"
         if lead and lead.lies_below_zero(-score.sign):
             statements.append(Statement(f"{leader.label} beats {other.label}: {gap}."))
         else:
