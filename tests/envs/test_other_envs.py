@@ -108,7 +108,7 @@ def pages_files(tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*collapsed")
 def test_a_simulator_in_one_file_runs_from_the_command_line(pages_files):
-    collect, run = (shlex.split(line)[1:] for line in blocks("sh")[0].splitlines())
+    collect, run = (shlex.split(line)[1:] for line in blocks("shell")[0].splitlines())
     Path("suite.yaml").write_text("scenarios: [{name: fast, variation_values: {rover.speed: 0.1}}]")
     briefly = ["--episodes", "12", "--steps", "8", "--suite", "suite.yaml", "--test-episodes", "3", "--no-progress"]
     assert not main(collect)
