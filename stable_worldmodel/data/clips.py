@@ -23,6 +23,7 @@ class Clips:
         counts = np.where(lengths > 0, np.maximum(lengths + lead - span + 1, 0), 0)
         self._first_clips = np.cumsum(counts) - counts
         self._count = int(counts.sum())
+        self._steps = np.arange(span if self._count else 0)
 
     def __len__(self) -> int:
         return self._count
@@ -30,11 +31,11 @@ class Clips:
     def locate(self, numbers: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The episode of each clip, and the step at which it starts, which is negative before the episode."""
         numbers = indices("window", numbers, len(self))
-        episodes = np.searchsorted(self._first_clips, numbers, side="right") - 1
+        episodes = self._first_clips.searchsorted(numbers, side="right") - 1
         return episodes, numbers - self._first_clips[episodes] - self.lead
 
     def rows(self, numbers: ArrayLike) -> np.ndarray:
         """(clips, span). An episode's first row stands in for the rows before it."""
         episodes, starts = self.locate(numbers)
-        steps = starts[:, None] + np.arange(self.span)
+        steps = starts[:, None] + self._steps
         return self._offsets[episodes, None] + np.maximum(steps, 0)
