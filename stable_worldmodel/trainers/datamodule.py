@@ -1,8 +1,9 @@
 """`WorldDataModule`: a dataset's clips, restyled, for any LightningModule."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import lightning as L
 import torch
@@ -50,7 +51,6 @@ class WorldDataModule(L.LightningDataModule):
 
     Attributes:
         spec: what a model of this data reads and how it acts.
-        columns: all those of the dataset that training reads.
     """
 
     @typed
@@ -82,19 +82,36 @@ class WorldDataModule(L.LightningDataModule):
         self.stage: Stage | None = None
         self._loaders: dict[SplitName, ClipLoader] = {}
         self._cached_model: WorldModel | None = None
+        self._open_source = partial(Source, data, validation, seed, state_column)
+        self._make_appearance = partial(appearance_for, restyle=restyle, further_factors=restyle_factors or ())
 
-        self.source = Source(data, validation, seed, state_column)
+        self.seed = seed
+        self.source = self._open_source()
         self.spec = spec_for(self.source, observations, frameskip, image_shape, prefer_images)
-        small_columns = ["action", "reward", "terminated", *self.spec.vectors]
-        if can_redraw(self.source, self.spec):
-            small_columns.append(SIM_STATE)
-        self.source.keep_in_memory(small_columns)
-        wanted = [*small_columns, *self.spec.images, self.source.state_column]
-        self.columns = [name for name in self.source.columns if name in wanted]
+        self.sampler = self._new_sampler()
         for episodes in self.source.splits.values():
             require_finite(episodes, self.columns)
-        appearance = appearance_for(self.source, self.spec, restyle, restyle_factors or ())
-        self.sampler = ClipSampler(self.source, self.spec, appearance, seed)
+
+    def _new_sampler(self) -> ClipSampler:
+        self.source.keep_in_memory([name for name in self.columns if name not in self.spec.images])
+        return ClipSampler(self.source, self.spec, self._make_appearance(self.source, self.spec), self.seed)
+
+    @property
+    def columns(self) -> list[str]:
+        """All those of the dataset that training reads."""
+        wanted = ["action", "reward", "terminated", *self.spec.keys, self.source.state_column]
+        if can_redraw(self.source, self.spec):
+            wanted.append(SIM_STATE)
+        return [name for name in self.source.columns if name in wanted]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned process opens the file and makes the simulator for itself."""
+        return vars(self) | {"source": None, "sampler": None, "stage": None, "_loaders": {}, "_cached_model": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.source = self._open_source()
+        self.sampler = self._new_sampler()
 
     def train_dataloader(self) -> ClipLoader:
         return self._loader("train", length=self.batches_per_epoch)

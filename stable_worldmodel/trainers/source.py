@@ -96,7 +96,6 @@ class Source:
 
     def keep_in_memory(self, names: Sequence[str]) -> None:
         """Training reads these at random rows; unpacking a chunk for each would cost more than the step."""
-        names = [name for name in dict.fromkeys(names) if name in self.columns]
         row_bytes = sum(self.whole.read(name, [0]).nbytes for name in names)
         if row_bytes * int(self.whole.lengths.sum()) <= _MEMORY_BYTES:
             for split, episodes in self.splits.items():

@@ -1,5 +1,6 @@
 """What a WorldDataModule serves."""
 
+import pickle
 from itertools import islice
 
 import numpy as np
@@ -71,8 +72,9 @@ def test_a_batch_that_cannot_fit_is_refused(tmp_path):
         WorldDataModule(path, frameskip=1, batch_size=10**6).train_dataloader()
 
 
-def test_workers_change_no_batch(small_data):
-    loaders = [WorldDataModule(small_data, batch_size=8, num_workers=count).train_dataloader() for count in (0, 3)]
+def test_neither_workers_nor_a_spawned_copy_change_a_batch(small_data):
+    here, copied = (WorldDataModule(small_data, batch_size=8, num_workers=count) for count in (0, 3))
+    loaders = [here.train_dataloader(), pickle.loads(pickle.dumps(copied)).train_dataloader()]
     for alone, threaded in islice(zip(*loaders, strict=True), 12):
         assert all(torch.equal(alone[key], threaded[key]) for key in alone)
 
