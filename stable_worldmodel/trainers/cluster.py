@@ -16,6 +16,8 @@ from lightning.fabric.plugins.environments import (
 )
 from lightning.pytorch.utilities import rank_zero_only
 
+from stable_worldmodel.trainers.loggers import quiet_lightning
+
 T = TypeVar("T")
 
 
@@ -50,7 +52,8 @@ class Cluster:
                 strategy="ddp",
                 plugins=self.environment,
             )
-            self._fabric.launch()
+            with quiet_lightning():
+                self._fabric.launch()
             self.device = self._fabric.device
             yield
             return
