@@ -1,6 +1,8 @@
 """What a scenario changes: in words, as a group, and as a place on its curve."""
 
 import inspect
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +39,12 @@ def describe(scenario: Scenario, space: spaces.Dict) -> str:
 
     sentences += [_shift_in_words(shift) for shift in scenario.shifts]
     return " ".join(sentences) or "Nothing is changed."
+
+
+def values_in_words(boxes: Sequence[Sequence[Any]]) -> str:
+    """Boxes of (low, high), as `Seen` has them for a factor."""
+    words = [_shown(low) if low == high else show_range((np.array(low), np.array(high))) for low, high in boxes[:3]]
+    return ", ".join(words) + (" and more" if len(boxes) > 3 else "")
 
 
 def _shown(value: np.ndarray) -> str:

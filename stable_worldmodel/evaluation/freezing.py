@@ -49,7 +49,7 @@ def freeze(
         with replacing_together(targets) as drafts:
             testset.write(drafts[0])
             if export is not None:
-                write_dataset(drafts[1], _replays(testset, image_shape))
+                _export(testset, drafts[1], image_shape)
 
 
 def _holds_something(path: Path) -> bool:
@@ -75,29 +75,34 @@ def _names_an_env(source: Any) -> bool:
     return Path(source).suffix.casefold() not in (".yaml", ".yml", ".json", ".npz")
 
 
-def _replays(testset: TestSet, image_shape: Any) -> Iterator[dict[str, Any]]:
-    """Every kept episode of every scenario, but for the scenarios that attack a model."""
+def _export(testset: TestSet, path: Path, image_shape: Any) -> None:
     assert testset.world is not None
+    with open_world(testset.world, image_shape) as world:
+        observations = [key for key in world.single_observation_space if key not in world.envs.goal_images.values()]
+        write_dataset(path, _replays(testset, world), observations=observations)
+
+
+def _replays(testset: TestSet, world: World) -> Iterator[dict[str, Any]]:
+    """Every kept episode of every scenario, but for the scenarios that attack a model."""
     suite = testset.suite
     names: list[str] = []
-    with open_world(testset.world, image_shape) as world:
-        for index, scenario in enumerate(suite.scenarios):
-            shifts = [*suite.shifts, *scenario.shifts]
-            if any(shift.shift_class.needs_actor for shift in shifts):
-                continue
-            with located(suite.source, f"scenario {scenario.name!r}"):
-                world.set_shifts([_on_pixels(shift) if world.image_shape else shift for shift in shifts])
-            starts = testset.starts(index, world.envs.variation_space)
-            kept = np.flatnonzero(testset.scenes["keep"][index])
-            for some in batches(len(kept), _EPISODES_AT_ONCE):
-                policy = ReplayPolicy(testset.actions[kept[some]])
-                replay = starts.take(kept[some]).play(world, policy, testset.goal_offset, stride=1).episodes
-                names = names or list(replay.columns)
-                goals = _goal_images(world)
-                for number, (first, length) in enumerate(zip(replay.offsets, replay.lengths, strict=True)):
-                    episode = {name: replay.columns[name][first : first + length] for name in names}
-                    episode |= {name: np.repeat(frames[[number]], length, axis=0) for name, frames in goals.items()}
-                    yield {**episode, "scenario": scenario.name}
+    for index, scenario in enumerate(suite.scenarios):
+        shifts = [*suite.shifts, *scenario.shifts]
+        if any(shift.shift_class.needs_actor for shift in shifts):
+            continue
+        with located(suite.source, f"scenario {scenario.name!r}"):
+            world.set_shifts([_on_pixels(shift) if world.image_shape else shift for shift in shifts])
+        starts = testset.starts(index, world.envs.variation_space)
+        kept = np.flatnonzero(testset.scenes["keep"][index])
+        for some in batches(len(kept), _EPISODES_AT_ONCE):
+            policy = ReplayPolicy(testset.actions[kept[some]])
+            replay = starts.take(kept[some]).play(world, policy, testset.goal_offset, stride=1).episodes
+            names = names or list(replay.columns)
+            goals = _goal_images(world)
+            for number, (first, length) in enumerate(zip(replay.offsets, replay.lengths, strict=True)):
+                episode = {name: replay.columns[name][first : first + length] for name in names}
+                episode |= {name: np.repeat(frames[[number]], length, axis=0) for name, frames in goals.items()}
+                yield {**episode, "scenario": scenario.name}
 
 
 def _on_pixels(shift: ShiftSpec) -> ShiftSpec:

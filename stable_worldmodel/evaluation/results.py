@@ -28,6 +28,7 @@ class ScenarioResult:
     nominal_severity: where the nominal scenario lies on its curve, if it has a place there.
     ood: whether it lies outside what training saw; None where that is unknown.
     distance: the largest of `outside`, which has each unseen factor in widths of its training range.
+    seen: for the factors in `outside`, the values that training showed, in words.
     unknown: what nothing says of whether training saw it.
     episodes: how many were scored. Pairs that the scenario makes trivial or impossible are left out.
     diverged: in how many of those the simulation or the model's prediction blew up.
@@ -52,6 +53,7 @@ class ScenarioResult:
     ood: bool | None
     distance: float
     outside: dict[str, float]
+    seen: dict[str, str] = field(default_factory=dict)
     unseen_shifts: list[str]
     unknown: list[str] = field(default_factory=list)
     episodes: int

@@ -34,6 +34,7 @@ class Summarizer:
         scenario = testset.suite.scenarios[index]
         nominal = None if index == 0 else self.nominal.records
         baselines = self._baselines(measured.records)
+        shown = self.source.agent.seen.factors
         place = descriptions.nominal_severity(scenario, space, take(factors_of(testset.scenes), 0))
         given = scenario.to_json() | {"group": descriptions.group_of(scenario, space), "nominal_severity": place}
         return ScenarioResult(
@@ -42,6 +43,7 @@ class Summarizer:
             ood=novelty.ood,
             distance=novelty.distance,
             outside=dict(novelty.outside),
+            seen={key: descriptions.values_in_words(shown[key]) for key in novelty.outside if key in shown},
             unseen_shifts=list(novelty.unseen_shifts),
             unknown=list(novelty.unknown),
             episodes=len(np.unique(self.source.episode_of[testset.scenes["keep"][index]])),

@@ -18,6 +18,7 @@ def test_out_of_distribution_follows_from_what_training_saw(evaluated):
     assert [one["ood"] for one in scenarios] == [False, False, True, True, True, True, True]
     assert scenarios[2]["outside"] == {"background.color": pytest.approx(32 / 191)}
     assert scenarios[3]["outside"] == {"agent.speed": pytest.approx(5 / 8.75)}
+    assert scenarios[3]["seen"] == {"agent.speed": "5"}
 
 
 def test_labels_cover_late_shifts_starts_contrast_and_env_arguments(model):

@@ -69,6 +69,9 @@ def verdict(method: Method) -> Verdict:
     if in_single_runs:
         text = "Single runs are worse, but there are too few training seeds to say it of the method, in:"
         cautions.append(Statement(text, in_single_runs))
+    hard = [weakness.scenario.name for weakness in weaknesses if _ceiling_falls(method.first, weakness.scenario, score)]
+    if hard:
+        cautions.append(Statement("The planner does worse on the true simulator too in:", hard))
     if unsettled:
         shortage = "too few training seeds or too few episodes" if len(method.runs) > 1 else "too few episodes"
         text = f"There are {shortage} to rule out the loss of a fifth of the nominal score in:"
@@ -101,6 +104,14 @@ def _weakness(method: Method, scenario: ScenarioResult, score: MetricInfo) -> We
         return None
     caveat = f"worse in {len(worse)} of {len(changes)} runs; too few seeds to say it of the method"
     return Weakness(scenario, estimate, change, caveat)
+
+
+def _ceiling_falls(results: Results, scenario: ScenarioResult, score: MetricInfo) -> bool:
+    record = f"ceiling.{score.record}"
+    if record not in scenario.records:
+        return False
+    change = statistics.difference(scenario.values(record), results.nominal.values(record), score.is_rate)
+    return change is not None and change.lies_below_zero(score.sign)
 
 
 def _may_hide_a_loss(method: Method, name: str, score: MetricInfo) -> bool:
