@@ -1,6 +1,7 @@
 """Colour augmentation, which stands in for restyling where no simulator can draw the frames again."""
 
 import numpy as np
+from numba import njit
 
 from stable_worldmodel._internal.compiled import kernel
 from stable_worldmodel._internal.streams import Streams
@@ -9,6 +10,7 @@ UNCHANGED_SHARE = 0.1
 _DARK = (0.0, 96.0)
 _BRIGHT = (160.0, 255.0)
 _SILHOUETTE_GAIN = 4
+_MEDIAN_STRIDE = 13  # a prime, so that the pixels which are counted lie in all columns
 
 
 def recolor(frames: np.ndarray, seeds: np.ndarray, camera: str) -> None:
@@ -62,7 +64,38 @@ def _map_channels(
 
 def silhouettes(frames: np.ndarray) -> np.ndarray:
     """White wherever a frame differs from its median colour: one appearance for frames of any colours."""
-    median = np.median(frames[:, ::4, ::4], axis=(1, 2), keepdims=True).astype(np.int16)
-    distance = np.abs(frames - median).sum(-1, keepdims=True, dtype=np.int16)
-    brightness = (_SILHOUETTE_GAIN * distance).clip(max=255).astype(np.uint8)
-    return np.repeat(brightness, frames.shape[-1], axis=-1)
+    count, _, _, channels = frames.shape
+    pixels = np.ascontiguousarray(frames).reshape(count, -1, channels)
+    result = np.empty_like(pixels)
+    _draw_silhouettes(pixels, result)
+    return result.reshape(frames.shape)
+
+
+@kernel
+def _draw_silhouettes(frames: np.ndarray, result: np.ndarray) -> None:
+    """Both are (frames, pixels, channels)."""
+    count, pixels, channels = frames.shape
+    median = np.empty(channels, np.int64)
+    for i in range(count):
+        for channel in range(channels):
+            median[channel] = _median_level(frames[i, ::_MEDIAN_STRIDE, channel])
+        for pixel in range(pixels):
+            distance = 0
+            for channel in range(channels):
+                distance += abs(frames[i, pixel, channel] - median[channel])
+            brightness = min(_SILHOUETTE_GAIN * distance, 255)
+            for channel in range(channels):
+                result[i, pixel, channel] = brightness
+
+
+@njit(inline="always")
+def _median_level(levels: np.ndarray) -> int:
+    counts = np.zeros(256, np.int64)
+    for level in levels:
+        counts[level] += 1
+    median = 0
+    below = counts[0]
+    while 2 * below < len(levels):
+        median += 1
+        below += counts[median]
+    return median

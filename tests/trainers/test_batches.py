@@ -190,3 +190,12 @@ def test_augmentation_changes_colours_and_nothing_else(recording):
         is_object = original[..., 0] == 250
         assert np.array_equal((frame == frame[is_object][0]).all(-1), is_object)
     assert data.sampler.appearance.seen.looks == "augmented"
+
+
+def test_without_a_simulator_canonical_frames_are_silhouettes(small_data, episodes_of, tmp_path):
+    episodes = episodes_of(small_data, ["pixels", "action", "variation.background.color"])
+    data, batch = sample(swm.data.write_dataset(tmp_path / "d.h5", episodes), frames=1)
+    rows = batch["rows"][:, 0].numpy()
+    background = data.source.train.read("variation.background.color", rows)[:, None, None]
+    is_background = (data.source.train.read("pixels", rows) == background).all(-1)
+    assert np.array_equal(batch["canonical.pixels"][:, 0, :, :, 0] == 0, is_background)
