@@ -7,7 +7,7 @@ import numpy as np
 from stable_worldmodel.data.provenance import Header
 from stable_worldmodel.data.reader import EpisodeReader
 from stable_worldmodel.data.rows import episode_of, in_groups, rows_of
-from stable_worldmodel.episode import ACTIONS, CLEAN, Episodes
+from stable_worldmodel.episode import ACTIONS, CLEAN, LABEL, Episodes
 
 _VALUES_AT_ONCE = 2**22
 
@@ -17,7 +17,7 @@ def checked_columns(header: Header, names: Iterable[str]) -> list[str]:
     if header.observations is None:
         return list(names)
     essential = {*header.observations, *ACTIONS, "reward", "state", "sim_state"}
-    return [name for name in names if name.removeprefix(CLEAN) in essential]
+    return [name for name in names if name.removeprefix(CLEAN) in essential or name.startswith(LABEL)]
 
 
 def bad_rows(name: str, values: np.ndarray, lengths: np.ndarray, header: Header) -> np.ndarray:

@@ -5,6 +5,9 @@ An episode bears up to three marks, and episodes that share one are twins:
 1. The number in its `episode_id` column. An edit that would change the other marks stores it there.
 2. Its seed with its first actions, if a World made it. A test episode's seed is a mark alone.
 3. Its actions, with the first and last of its true observations.
+
+Copies in two files may have no observation in common, as when a user has resized the frames. So a model also
+knows its training episodes by their actions alone, where those are varied and no other episode has them.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,6 +30,9 @@ _FIRST_ACTIONS = 8
 _STATES = ("state", "observation", "proprio")
 _SMALLEST_HASHED_SEED = 2**32  # a smaller one in a user's column may name a whole run
 _ROWS_AT_ONCE = 2**18
+# Actions with this many distinct values, or this many changes, are not repeated by chance.
+_MANY_VALUES = 16
+_MANY_CHANGES = 40
 
 
 def episode_ids(reader: EpisodeReader) -> np.ndarray:
@@ -43,7 +49,10 @@ def with_ids(episodes: Episodes, ids: np.ndarray | int = 0) -> Episodes:
 
 def twin_groups(reader: EpisodeReader) -> np.ndarray:
     """A group number for each episode, the same for twins. Groups are numbered in order of appearance."""
-    marks = _marks(reader)
+    return _groups(_marks(reader))
+
+
+def _groups(marks: np.ndarray) -> np.ndarray:
     episodes = np.nonzero(marks)[0]
     _, mark_numbers = np.unique(marks[marks != 0], return_inverse=True)
     first_twin = np.arange(len(marks))
@@ -91,6 +100,7 @@ class TrainedOn:
     @classmethod
     def of(cls, reader: EpisodeReader) -> "TrainedOn":
         marks = _marks(reader)
+        marks = np.column_stack([marks, _action_marks(reader, _groups(marks))])
         return cls(ids=tuple(np.unique(marks[marks != 0]).tolist()))
 
     @classmethod
@@ -105,18 +115,17 @@ class TrainedOn:
 
     def holds(self, reader: EpisodeReader) -> np.ndarray:
         """Which of the reader's episodes are among these, or are twins of one that is."""
-        found = np.zeros(len(reader.lengths), bool)
         if not self:
-            return found
-        if self.ids:
-            found |= np.isin(_marks(reader), self.ids).any(axis=1)
+            return np.zeros(len(reader.lengths), bool)
+        marks = _marks(reader)
+        groups = _groups(marks)
+        found = np.isin(marks, self.ids).any(axis=1) | np.isin(_action_marks(reader, groups), self.ids)
         if self.fingerprints and "action" in reader.columns:
             actions = _first_actions(reader)
             name = next((name for name in ("seed", *_STATES) if name in reader.columns), "")
             starts = [reader.at_start(each) for each in (name, CLEAN + name) if each in reader.columns]
             for start in starts or [actions[:, :0]]:
                 found |= np.isin(_released_fingerprints(actions, start), self.fingerprints)
-        groups = twin_groups(reader)
         return np.isin(groups, groups[found])
 
     def holds_test_episodes(self, seeds: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -175,6 +184,20 @@ def _content_marks(reader: EpisodeReader) -> np.ndarray:
         # Sorted, so that renaming columns changes nothing.
         marks[episode] = _hash(actions.tobytes(), *sorted(values.tobytes() for values in observed))
     return marks
+
+
+def _action_marks(reader: EpisodeReader, groups: np.ndarray) -> np.ndarray:
+    """0 where other episodes than twins have the same actions, as under a policy that ignores what it sees."""
+    marks = np.array([_hash(each.tobytes()) if _are_varied(each) else 0 for each in _all_actions(reader)], np.int64)
+    bearers = np.unique(np.column_stack([marks, groups]), axis=0)
+    distinct, counts = np.unique(bearers[:, 0], return_counts=True)
+    return np.where(np.isin(marks, distinct[counts == 1]), marks, 0)
+
+
+def _are_varied(actions: np.ndarray) -> bool:
+    if len(np.unique(actions)) >= _MANY_VALUES:
+        return True
+    return actions.ndim > 0 and np.count_nonzero(np.diff(actions, axis=0)) >= _MANY_CHANGES
 
 
 def _observation_columns(reader: EpisodeReader) -> tuple[list[str], list[str]]:

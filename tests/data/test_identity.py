@@ -47,6 +47,19 @@ def test_a_copy_without_seeds_is_recognised(tmp_path, rooms):
     assert np.flatnonzero(TrainedOn.of(EpisodeReader(rooms, [5])).holds(EpisodeReader(copy))).tolist() == [5]
 
 
+def test_a_model_knows_a_copy_by_its_actions_unless_other_episodes_have_them(tmp_path, rooms):
+    slim = rewritten(rooms, tmp_path / "own.h5", {"pixels": "pixels", "action": "action"})
+    long_enough = np.flatnonzero(EpisodeReader(rooms).lengths > 20)[:9].tolist()
+    for trained, tested in [(rooms, slim), (slim, rooms)]:
+        found = TrainedOn.of(EpisodeReader(trained, long_enough)).holds(EpisodeReader(tested))
+        assert np.flatnonzero(found).tolist() == long_enough
+
+    states = np.random.default_rng(0).random((4, 31, 2))
+    path = data.write_dataset(tmp_path / "a.h5", ({"state": each, "action": np.sin(np.arange(30))} for each in states))
+    assert not TrainedOn.of(EpisodeReader(path, [0, 1])).holds(EpisodeReader(path, [2])).any()
+    assert not TrainedOn.of(EpisodeReader(path, [0])).holds(EpisodeReader(path, [2, 3])).any()
+
+
 def test_a_shorter_run_of_the_same_episodes_is_recognised_and_another_seed_is_not(tmp_path, rooms, collect):
     trained = TrainedOn.of(EpisodeReader(rooms))
     assert trained.holds(EpisodeReader(collect(tmp_path / "a.h5", max_episode_steps=12))).all()

@@ -1,3 +1,5 @@
+import shutil
+
 import h5py
 import numpy as np
 import pytest
@@ -82,6 +84,14 @@ def test_nan_is_named_when_written_and_when_verified(tmp_path, column, value):
     with pytest.raises(ValueError, match=named):
         data.inspect_dataset(path, verify=True)
     data.inspect_dataset(data.delete_episodes(path, tmp_path / "b.h5", [1]), verify=True)
+
+
+def test_nan_in_a_label_fails_verification(tmp_path, rooms):
+    path = shutil.copy(rooms, tmp_path / "a.h5")
+    with h5py.File(path, "r+") as file:
+        file["variation.agent.radius"][3] = np.nan
+    with pytest.raises(ValueError, match=r"agent\.radius' is NaN"):
+        data.inspect_dataset(path, verify=True)
 
 
 def test_beside_named_observations_an_info_may_be_absent(tmp_path):
