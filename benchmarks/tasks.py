@@ -18,6 +18,7 @@ import stable_worldmodel as swm
 from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.envs.base import View
 from stable_worldmodel.episode import Episodes
+from stable_worldmodel.evaluation import Suite, TestSet
 from stable_worldmodel.policy import BasePolicy, DoNothingPolicy, RandomPolicy, ReplayPolicy
 from stable_worldmodel.world.scoring import score_episodes
 
@@ -49,12 +50,12 @@ def make_world(name: str, folder: Path) -> swm.World:
     return swm.World(name, image_shape=SHAPE)
 
 
-def play(world: swm.World, episodes: int) -> tuple[np.ndarray, np.ndarray]:
-    """The states and actions of the collection policy, each (episodes, steps + 1, entries)."""
+def play(world: swm.World, episodes: int) -> np.ndarray:
+    """The states of the collection policy, (episodes, steps + 1, entries)."""
     seeds = episode_seeds(0, range(episodes))
     played = world.rollout(seeds, pixels=False, max_steps=world.envs.recipe.episode_length)
     rows = played.offsets[:, None] + np.minimum(np.arange(played.lengths.max()), played.lengths[:, None] - 1)
-    return played.columns["sim_state"][:][rows], played.columns["action"][:][rows]
+    return played.columns["sim_state"][:][rows]
 
 
 def success(episodes: Episodes) -> float:
@@ -63,23 +64,16 @@ def success(episodes: Episodes) -> float:
 
 def quality(name: str, world: swm.World, episodes: int) -> list[object]:
     env = world.envs
-    states, actions = play(world, episodes)
+    states = play(world, episodes)
     factors = env.variation_space.defaults(episodes)
     moves = np.any([env.worth_planning(states[:, 0], later, factors) for later in states.swapaxes(0, 1)], axis=0)
 
-    # From each episode, one pair of start and goal that needs the object to move.
-    offset = env.recipe.goal_offset or 25
-    budget = env.recipe.budget or 50
-    times = np.random.default_rng(0).permutation(states.shape[1] - offset)
-    worth = np.array([env.worth_planning(states[:, t], states[:, t + offset], factors) for t in times])
-    rows = np.flatnonzero(worth.any(axis=0))
-    first = times[worth.argmax(axis=0)][rows]
-    pairs = {"state": states[rows, first], "goal_state": states[rows, first + offset]}
-    recorded = actions[rows[:, None], first[:, None] + np.arange(offset)]
-    seeds = episode_seeds(1, range(len(rows)))
+    tests = TestSet.draw(Suite(world.env_name, episodes=episodes))
+    pairs = {name: tests.scenes[name][0] for name in ("state", "goal_state")}
+    seeds = tests.seeds
 
     def on_pairs(policy: BasePolicy) -> float:
-        return success(world.rollout(seeds, pairs, pixels=False, policy=policy, max_steps=budget))
+        return success(world.rollout(seeds, pairs, pixels=False, policy=policy, max_steps=tests.suite.budget))
 
     expert = None
     if "expert" in env.policies:
@@ -89,14 +83,14 @@ def quality(name: str, world: swm.World, episodes: int) -> list[object]:
     masks = env.render_view(states[:, 0], factors, SHAPE, View("mask"))
     shown = masks == env.mask_names.index(TASKS[name]) + 1
     across = np.maximum(shown.any(axis=1).sum(axis=1), shown.any(axis=2).sum(axis=1))
-    scores = [on_pairs(policy) for policy in (ReplayPolicy(recorded), RandomPolicy(), DoNothingPolicy())]
+    scores = [on_pairs(policy) for policy in (ReplayPolicy(tests.actions), RandomPolicy(), DoNothingPolicy())]
     return [f"`{name}`", 100 * float(moves.mean()), *scores, expert, float(np.median(across))]
 
 
 def sheet(name: str, world: swm.World, episodes: int = 2, frames: int = 11) -> Image.Image:
     """A row per episode of play at 64 px. The last picture is the goal of the episode's own task."""
     env = world.envs
-    states, _ = play(world, episodes)
+    states = play(world, episodes)
     moments = np.linspace(0, states.shape[1] - 1, frames).astype(int)
     shown = np.concatenate([states[:, moments], env.goal[:, None]], axis=1).reshape(-1, states.shape[2])
     pictures = env.render(shown, env.variation_space.defaults(len(shown)), SHAPE)
@@ -136,7 +130,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=["quality", "sheets", "speed"])
     parser.add_argument("--envs", nargs="+", default=list(TASKS), choices=list(TASKS), metavar="ENV")
-    parser.add_argument("--episodes", type=int, default=50)
+    parser.add_argument("--episodes", type=int, default=40)
     parser.add_argument("--out", default="docs/images/tasks.jpg", help="where `sheets` writes")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:

@@ -30,7 +30,7 @@ def control_bounds(model: mujoco.MjModel, poses: np.ndarray) -> np.ndarray:
             bounds[first + i] = exact
             # Rounding must not leave a joint's limit out of reach.
             if bounds[first + i, 0] > exact[0] or bounds[first + i, 1] < exact[1]:
-                bounds[first + i] = np.nextafter(bounds[first + i], np.float32([-np.inf, np.inf]))
+                bounds[first + i] = np.nextafter(bounds[first + i], np.array([-np.inf, np.inf], np.float32))
     return bounds
 
 

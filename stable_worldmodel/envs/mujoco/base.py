@@ -189,7 +189,7 @@ class ModelEnv(Simulator):
         return Starts(self.model, self.parts)
 
     @cached_property
-    def tolerance(self) -> float | Mapping[str, float]:  # type: ignore[override]
+    def tolerance(self) -> float | Mapping[str, float]:
         """How near its place in the goal each named body, site or joint must be. One number holds for all bodies."""
         distance = float(f"{TOLERANCE * self.starts.scene_size:.2g}")
         places = self.locator.find(self._moving_bodies, self.starts.samples).values()

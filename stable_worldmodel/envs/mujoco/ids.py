@@ -26,17 +26,17 @@ def _register_gymnasium() -> None:
 
 def _register_dm_control() -> None:
     about = "DeepMind Control Suite (extra dmc)"
-    domains = ("acrobot", "ball_in_cup", "cartpole", "cheetah", "finger", "hopper")
-    domains += ("humanoid", "manipulator", "pendulum", "quadruped", "walker")
+    domains = ["acrobot", "ball_in_cup", "cartpole", "cheetah", "finger", "hopper"]
+    domains += ["humanoid", "manipulator", "pendulum", "quadruped", "walker"]
     for domain in domains:
         name = domain.title().replace("_", "")
         register(f"swm/{name}DMControl-v0", f"{_TASKS}.dmc:DMControl", about, domain=domain)
     register("swm/ReacherDMControl-v0", f"{_TASKS}.dmc:DMReacher", about, former_defaults={"show_target": True})
 
 
-def _register_fetch(env_id: str, about: str, **arguments: object) -> None:
+def _register_fetch(env_id: str, about: str, task: str, flat: bool = False, pixels: bool = False) -> None:
     about = f"Fetch arm, {about} (extra robotics)"
-    register(env_id, f"{_TASKS}.fetch:Fetch", about, former_defaults=_WITH_MARKER, **arguments)
+    register(env_id, f"{_TASKS}.fetch:Fetch", about, former_defaults=_WITH_MARKER, task=task, flat=flat, pixels=pixels)
 
 
 def _register_robotics() -> None:

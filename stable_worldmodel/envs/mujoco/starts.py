@@ -67,7 +67,8 @@ class Starts:
     def draw(self, rng: Streams) -> np.ndarray:
         """A qpos for each stream."""
         poses = np.tile(self._reference, (len(rng), 1))
-        offsets = rng.uniform(*self._offsets, (len(_SHARES), self._model.nv))
+        low, high = self._offsets
+        offsets = rng.uniform(low, high, shape=(len(_SHARES), self._model.nv))
         for dofs in (self._of_agent, ~self._of_agent):
             if not self._offsets[:, dofs].any():
                 continue

@@ -138,10 +138,10 @@ class PhysicsFactors:
             return
         key = "floor.friction" if geom in self._floor else f"geom.{word(name)}.friction"
         geoms = self._floor if geom in self._floor else np.array([geom])
-        paired = any((model.pair_dim[pairs_of(model, each)] > 1).any() for each in geoms)
-        if paired or any(len(partners_of(model, each)) for each in geoms):
+        paired = any((model.pair_dim[pairs_of(model, each)] > 1).any() for each in geoms.tolist())
+        if paired or any(len(partners_of(model, each)) for each in geoms.tolist()):
             leaf = _positive(model.geom_friction[geom, 0], friction_effect(model, geoms), spread=0.3)
-            acts = paired or any(len(unfiltered_partners(model, each)) for each in geoms)
+            acts = paired or any(len(unfiltered_partners(model, each)) for each in geoms.tolist())
             self._add(key, leaf, "geom_friction", name, geoms, acts=acts)
 
     def _add_size(self, geom: int) -> None:

@@ -197,4 +197,5 @@ class DMReacher(DMControl):
         return self.observed_anew(goal, factors)
 
     def score(self, before: np.ndarray, action: np.ndarray) -> Outcome:
+        assert self.goal is not None
         return super().score(before, action)._replace(success=self.reached(self.state, self.goal, self.factors))

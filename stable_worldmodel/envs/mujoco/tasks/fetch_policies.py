@@ -172,7 +172,7 @@ class PickPlay(_Play, PickExpert):
         return np.where(self._away > 0, retreat, super().steer(state, target, speed))
 
 
-POLICIES = {
+POLICIES: dict[str, dict[str, type]] = {
     "Reach": {"default": ReachPlay, "expert": ReachExpert},
     "Push": {"default": PushPlay, "expert": PushExpert},
     "Slide": {"default": SlidePlay, "expert": SlideExpert},

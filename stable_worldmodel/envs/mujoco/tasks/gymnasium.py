@@ -58,14 +58,17 @@ def _checked(name: str, value: object) -> object:
         return convert(name, value, FrameSkip)
     if name.endswith(("_weight", "_reward", "_scale")):
         return convert(name, value, float)
-    if name.endswith("_range") and (np.shape(value) != (2,) or np.asarray(value).dtype.kind not in "fi"):  # type: ignore[arg-type]
-        raise ValueError(f"{name} must be (low, high), not {value!r}.")
+    if name.endswith("_range"):
+        ends = np.asarray(value)  # which may be infinite
+        if ends.shape != (2,) or ends.dtype.kind not in "fi":
+            raise ValueError(f"{name} must be (low, high), not {value!r}.")
     return value
 
 
 class _GymnasiumTask(ModelEnv):
     image_shape = None
     has_success = False
+    _env: Any
 
     def _open(self, task: str, arguments: dict[str, Any]) -> mujoco.MjSpec:
         """Make Gymnasium's env and take on its settings; returns the source of its model."""
@@ -75,7 +78,7 @@ class _GymnasiumTask(ModelEnv):
         arguments = {name: _checked(name, value) for name, value in arguments.items()}
         with quiet():
             try:
-                self._env: Any = make_gymnasium(task, **arguments).unwrapped
+                self._env = make_gymnasium(task, **arguments).unwrapped
             except OSError as error:
                 raise ValueError(f"Cannot make {task}: {error}") from error
             spec = mujoco.MjSpec.from_file(self._env.fullpath)

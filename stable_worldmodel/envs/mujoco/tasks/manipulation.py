@@ -224,7 +224,7 @@ class CubeScene(Cube):
         self._slider_dofs = [joint.dofadr[0] for joint in sliders]
         self._button_qpos = [joint.qposadr[0] for joint in buttons]
         self._button_dofs = [joint.dofadr[0] for joint in buttons]
-        self._lock_colors = np.float32([env._colors["red"], env._colors["white"]])
+        self._lock_colors = np.array([env._colors["red"], env._colors["white"]], np.float32)
         self.in_drawer = env._drawer_center
         for name in _SCENE_ATTRIBUTES:  # Gymnasium's checks reset the env without a seed, which leaves these to chance
             setattr(env, name, 0 * getattr(env, name))

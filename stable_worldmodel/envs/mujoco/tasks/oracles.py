@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stable_worldmodel._internal.settings import Seed, between, typed
 from stable_worldmodel.episode import Arrays
@@ -103,12 +104,12 @@ class _Oracles(ScriptedPolicy):
             "privileged/target_block_yaw": job.target[3:],
         }
 
-    def _job(self, kind: str, target: object, draws: np.ndarray) -> _Job:
+    def _job(self, kind: str, target: ArrayLike, draws: np.ndarray) -> _Job:
         low, high = self.env.arm_bounds
         place = low + (high - low) * draws[:3]
         if kind == "window":
             place[2] = max(place[2], _RETREAT_HEIGHT)
-        return _Job(kind, np.ravel(target), retreat=np.append(place, 2 * np.pi * (draws[3] - 0.5)))  # type: ignore[arg-type]
+        return _Job(kind, np.ravel(target), retreat=np.append(place, 2 * np.pi * (draws[3] - 0.5)))
 
 
 class CubePlay(_Oracles):
