@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from stable_worldmodel.data.finite import require_finite
 from stable_worldmodel.data.seen import Seen, drawn_ranges
-from stable_worldmodel.episode import STEP, Arrays
+from stable_worldmodel.episode import LABEL, STEP, Arrays
 from stable_worldmodel.models import Spec
 from stable_worldmodel.models.nn.images import resize
 from stable_worldmodel.trainers.augmentation import recolor, silhouettes
@@ -55,10 +56,13 @@ class Recorded:
         """Every factor of each episode. A file that is older than a factor has it at its default."""
         assert self.source.env is not None
         space = self.source.env.variation_space
-        return {
-            split: space.defaults(len(episodes.lengths)) | episodes.factors()
-            for split, episodes in self.source.splits.items()
-        }
+        factors = {}
+        for split, episodes in self.source.splits.items():
+            labels = episodes.factors()
+            unsound = [LABEL + key for key, values in labels.items() if not np.isfinite(values).all()]
+            require_finite(episodes, unsound)  # which says where
+            factors[split] = space.defaults(len(episodes.lengths)) | labels
+        return factors
 
     def _recorded_factors(self, split: SplitName, rows: np.ndarray) -> Factors:
         """With each row's step, by which distractors move and cameras shake."""

@@ -48,6 +48,12 @@ class Resumable(StepCallback):
         self.pause_at = pause_at
         self.paused = False
 
+    def on_train_start(self, trainer: L.Trainer, module: L.LightningModule) -> None:
+        super().on_train_start(trainer, module)
+        if self.pause_at is not None and trainer.global_step >= self.pause_at:  # an earlier run has got this far
+            self.paused = True
+            trainer.should_stop = True
+
     def on_step(self, trainer: L.Trainer, step: int) -> None:
         if step == self.last_step:
             trainer.should_stop = True  # which makes Lightning log and validate, whatever their intervals

@@ -98,7 +98,7 @@ class WorldDataModule(L.LightningDataModule):
 
     @property
     def columns(self) -> list[str]:
-        """All those of the dataset that training reads."""
+        """Those of the dataset that training reads at every step, which leaves out the labels of factors."""
         wanted = ["action", "reward", "terminated", *self.spec.keys, self.source.state_column]
         if can_redraw(self.source, self.spec):
             wanted.append(SIM_STATE)

@@ -125,7 +125,7 @@ class StageFitter:
         """False if `stop_after` has paused the stage."""
         module = WorldModelModule(self.model, stage, seed=self.config.seed, compile=self.config.compile)
         steps = self._set_epochs(stage)
-        pause_at = None if self.config.stop_after is None else max(self.config.stop_after - self.steps_done, 0)
+        pause_at = None if self.config.stop_after is None else self.config.stop_after - self.steps_done
         resumable = Resumable(self.folder.checkpoint(stage.name), last_step=steps, pause_at=pause_at)
         with (
             progress_bar(f"Training: {stage.name}", steps, self.shows_progress) as advance,

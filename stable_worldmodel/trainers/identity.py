@@ -71,6 +71,11 @@ def _comparable_with_released(card: ModelCard) -> dict[str, Any]:
 
 
 def require_same_identity(folder: Path, stored: Identity, wanted: Identity) -> None:
+    if stored["training"] and "settings" not in stored["training"]:
+        raise ValueError(
+            f"{folder} holds an unfinished run of version 0.2.0, whose batches came in another order. "
+            "Finish it with that version, or pass overwrite to start afresh."
+        )
     problem = f"{folder} holds another model"
     require_same(problem, _causes(stored), _causes(wanted), _ADVICE)
     require_same(problem, stored, wanted, _ADVICE)

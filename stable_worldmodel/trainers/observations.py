@@ -22,7 +22,7 @@ _NOT_OBSERVED = re.compile(
 )
 """Columns that say what was done, what came of it, or where a row belongs."""
 
-_SIMULATOR_COLUMNS = (SIM_STATE, "states", "qpos", "qvel")
+_SIMULATOR_COLUMNS = (SIM_STATE, "states")
 _LARGEST_SIDE = 256
 _REDUCED_SIDE = 128
 _USUAL_FRAMESKIP = 5
@@ -92,9 +92,11 @@ def _world_observations(source: Source, prefer_images: bool) -> list[str]:
     own_images = [name for name in own if holds_images(source.columns[name])]
     if not prefer_images:
         return [name for name in own if name not in own_images]
-    if source.world.image_shape and drawn:
-        return list(dict.fromkeys([*drawn, *own_images]))
-    return own
+    if not (source.world.image_shape and drawn):
+        return own
+    # An env with a camera of its own observes its vectors because that camera does not show them.
+    has_own_camera = any(name not in drawn for name in own_images)
+    return list(dict.fromkeys([*drawn, *own])) if has_own_camera else drawn
 
 
 def _recorded_observations(source: Source, prefer_images: bool) -> list[str]:

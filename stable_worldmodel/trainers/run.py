@@ -13,6 +13,7 @@ from stable_worldmodel._internal.files import write_text
 from stable_worldmodel._internal.progress import progress_bar
 from stable_worldmodel._internal.records import plain
 from stable_worldmodel.data.identity import fingerprint
+from stable_worldmodel.episode import LABEL
 from stable_worldmodel.models import (
     ModelCard,
     StageSettings,
@@ -91,10 +92,11 @@ class Run:
         settings = {name: value for name, value in arguments.items() if not name.startswith(_LEAVE_WEIGHTS_ALONE)}
         if self.initial_weights:
             settings[_INITIAL_WEIGHTS] = self.initial_weights
+        labels = [name for name in self.data.source.columns if name.startswith(LABEL)]
         return TrainingRun(
             seed=self.config.seed,
             episodes=len(self.data.source.train.lengths),
-            data=fingerprint(self.data.source.whole, self.data.columns),
+            data=fingerprint(self.data.source.whole, [*self.data.columns, *labels]),
             stages={
                 stage.name: StageSettings(stage.steps, stage.batch_size, stage.learning_rate) for stage in self.stages
             },

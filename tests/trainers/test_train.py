@@ -50,7 +50,7 @@ def test_folder_records_a_split_by_episode_and_what_training_saw(small_model):
     ("settings", "stops"),
     [
         ({"model": "parts"}, (2, 3, 9, 16)),
-        ({"model": "lewm", "steps": 10, "trainer_args": {"accumulate_grad_batches": 2}}, (5,)),
+        ({"model": "lewm", "steps": 10, "trainer_args": {"accumulate_grad_batches": 2}}, (5, 5, 4)),
     ],
 )
 def test_resuming_is_exact(settings, stops, small_data, tmp_path):
@@ -120,10 +120,12 @@ def test_a_second_training_in_the_folder_is_refused(small_data, tmp_path):
 def test_corrected_data_is_other_data_and_nan_is_found_before_training(small_data, tmp_path):
     path = shutil.copy(small_data, tmp_path / "data.h5")
     swm.train(path, tmp_path / "model", **TINY)
-    with h5py.File(path, "r+") as file:
-        file["reward"][30] += 1
-    with pytest.raises(ValueError, match="data's fingerprint"):
-        swm.train(path, tmp_path / "model", **TINY)
+    for column in ("reward", "variation.agent.color"):
+        shutil.copy(small_data, path)
+        with h5py.File(path, "r+") as file:
+            file[column][30] = file[column][30] + 1
+        with pytest.raises(ValueError, match="data's fingerprint"):
+            swm.train(path, tmp_path / "model", **TINY)
     with h5py.File(path, "r+") as file:
         file["state"][file["ep_offset"][7] + 3, 1] = np.nan
     with pytest.raises(ValueError, match=r"'state'.*step 3 of episode 7"):
