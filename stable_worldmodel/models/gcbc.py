@@ -40,16 +40,10 @@ class GCBC(WorldModel):
         guess = self.actor(torch.cat([latent, goal], -1)).float()
         return (guess - self.action_normalizer(action)).square().mean(-1)
 
-    def encode_with_goals(self, batch: Batch, leading: int) -> tuple[Tensor, Tensor]:
-        """The latents of each clip's `leading` frames and then of its goal, and the goal's time in the clip."""
-        clips = torch.arange(len(batch["action"]), device=self.device)[:, None]
-        goal_times = 1 + clips % self.reach
-        leading_times = torch.arange(leading, device=self.device).expand(len(clips), -1)
-        return self.encode_clips(batch, (clips, torch.cat([leading_times, goal_times], 1))), goal_times[:, 0]
-
     def loss(self, batch: Batch) -> Losses:
-        latents, _ = self.encode_with_goals(batch, leading=1)
-        latent, goal = latents.unbind(1)
+        clips = torch.arange(len(batch["action"]), device=self.device)[:, None]
+        start_and_goal = torch.cat([torch.zeros_like(clips), 1 + clips % self.reach], 1)
+        latent, goal = self.encode_clips(batch, frames=(clips, start_and_goal)).unbind(1)
         return {"action": self.cloning_errors(latent, goal, batch["action"][:, 0]).mean()}
 
     def stages(self) -> list[Stage]:

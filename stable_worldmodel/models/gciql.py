@@ -10,7 +10,7 @@ from stable_worldmodel.models.implicit import TARGET_RATE, ImplicitLearner, Tran
 from stable_worldmodel.models.losses import expectile
 from stable_worldmodel.models.nn.dense import mlp, move_towards
 from stable_worldmodel.models.spec import Spec
-from stable_worldmodel.models.stage import Losses, Stage
+from stable_worldmodel.models.stage import Losses
 
 
 def _action_values(critics: nn.ModuleList, latent: Tensor, action: Tensor, goal: Tensor) -> Tensor:
@@ -28,6 +28,9 @@ class GCIQL(ImplicitLearner):
         self.critics = nn.ModuleList(mlp(inputs, self.hidden, self.hidden, 1) for _ in range(2))
         self.target_critics = copy.deepcopy(self.critics)
 
+    def trained_critics(self) -> list[nn.Module]:
+        return [self.values, self.critics]
+
     def critic_losses(self, steps: Transitions) -> Losses:
         with torch.no_grad():
             target_q = _action_values(self.target_critics, steps.latent, steps.action, steps.goal).amin(0)
@@ -43,7 +46,3 @@ class GCIQL(ImplicitLearner):
 
     def after_step(self) -> None:
         move_towards(self.target_critics, self.critics, TARGET_RATE)
-
-    def stages(self) -> list[Stage]:
-        trained = [self.encoder, self.actor, self.values, self.critics]
-        return [Stage("model", self.loss, trained, frames=self.reach + 1)]

@@ -10,7 +10,7 @@ from stable_worldmodel.models.implicit import TARGET_RATE, ImplicitLearner, Tran
 from stable_worldmodel.models.losses import expectile
 from stable_worldmodel.models.nn.dense import move_towards
 from stable_worldmodel.models.spec import Spec
-from stable_worldmodel.models.stage import Losses, Stage
+from stable_worldmodel.models.stage import Losses
 
 
 class GCIVL(ImplicitLearner):
@@ -31,6 +31,3 @@ class GCIVL(ImplicitLearner):
 
     def after_step(self) -> None:
         move_towards(self.target_values, self.values, TARGET_RATE)
-
-    def stages(self) -> list[Stage]:
-        return [Stage("model", self.loss, trained=[self.encoder, self.actor, self.values], frames=self.reach + 1)]

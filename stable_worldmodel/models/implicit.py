@@ -4,19 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from stable_worldmodel._internal.settings import Share, typed
 from stable_worldmodel.models.arguments import Weight
 from stable_worldmodel.models.gcbc import GCBC
 from stable_worldmodel.models.nn.dense import mlp
 from stable_worldmodel.models.spec import Spec
-from stable_worldmodel.models.stage import Batch, Losses
+from stable_worldmodel.models.stage import Batch, Losses, Stage
 
 TARGET_RATE = 0.02
 _CURRENT_GOALS = 0.2
 _RANDOM_GOALS = 0.3
 _LARGEST_WEIGHT = 100
+_GOAL_REACH = 20  # action blocks
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class Transitions:
 
 class ImplicitLearner(GCBC):
     """Learns the value of the best actions in the data without asking about any other. Further arguments are GCBC's.
+
+    The encoder is trained first, by behaviour cloning, and then frozen. Trained by the critics, it collapses: a
+    constant latent satisfies their backups best.
 
     Args:
         discount: per action block.
@@ -64,28 +68,44 @@ class ImplicitLearner(GCBC):
         following_value = torch.where(steps.arrives, 0, following_value.clamp(max=0))
         return torch.where(steps.reached, 0, -1 + self.discount * following_value)
 
+    def trained_critics(self) -> list[nn.Module]:
+        return [self.values]
+
     def critic_losses(self, steps: Transitions) -> Losses:
         raise NotImplementedError
 
     def advantage(self, latent: Tensor, action: Tensor, following: Tensor, goal: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def loss(self, batch: Batch) -> Losses:
-        latents, goal_times = self.encode_with_goals(batch, leading=2)
-        latent, following, future = latents.unbind(1)
+    def implicit_loss(self, batch: Batch) -> Losses:
+        latent, following, future = batch["latent"].unbind(1)
         raw_action = batch["action"][:, 0]
         action = self.action_normalizer(raw_action)
 
-        # The critics' goals are the current frame, a frame of another clip, or a later frame of this one.
+        # The critics' goals are the current frame, a frame of another clip, or a later frame of this episode.
         draw = torch.rand(len(latent), device=latent.device)
         is_current = draw < _CURRENT_GOALS
         is_random = draw >= 1 - _RANDOM_GOALS
         goal = torch.where(is_random[:, None], future.roll(1, 0), future)
         goal = torch.where(is_current[:, None], latent, goal)
-        arrives = (goal_times == 1) & ~is_random
+        arrives = (batch["goal_steps"] <= self.spec.frameskip) & ~is_random
         critics = self.critic_losses(Transitions(latent, action, following, goal, is_current, arrives))
 
         with torch.no_grad():
             weights = (self.alpha * self.advantage(latent, action, following, future)).exp().clamp(max=_LARGEST_WEIGHT)
         errors = self.cloning_errors(latent, future, raw_action)
         return {"action": (weights * errors).sum() / weights.sum().clamp(min=1e-6), **critics}
+
+    def stages(self) -> list[Stage]:
+        cloning = Stage("encoder", self.loss, trained=[self.encoder, self.actor], steps=1000, frames=self.reach + 1)
+        implicit = Stage(
+            "critics",
+            self.implicit_loss,
+            trained=[self.actor, *self.trained_critics()],
+            frames=2,
+            batch_size=256,
+            learning_rate=1e-3,
+            goal_reach=_GOAL_REACH * self.spec.frameskip,
+            cached=True,
+        )
+        return [cloning, implicit]

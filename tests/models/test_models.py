@@ -10,6 +10,7 @@ import torch
 
 import stable_worldmodel as swm
 from stable_worldmodel.models import Spec, WorldModel, build_model, canonical_key, model_class
+from stable_worldmodel.models.implicit import ImplicitLearner
 from stable_worldmodel.models.part_finder import PartFinder, find_parts
 from stable_worldmodel.models.running import encode_arrays
 
@@ -122,8 +123,9 @@ def test_model_learns_what_its_actions_do(name, walks, small, tmp_path):
     """From a start and where it led, a model must pick the true action over its opposite. Chance is a half."""
     arguments = small(name)
     observations = ["pixels", "state"] if name == "dinowm" else ["state"]
+    steps = 400 if name in ("gciql", "gcivl") else 150
     with torch.enable_grad():
-        model = swm.train(walks, tmp_path, name, arguments, observations, steps=150, batch_size=64, heads=[])
+        model = swm.train(walks, tmp_path, name, arguments, observations, steps=steps, batch_size=64, heads=[])
     before, after, actions = fresh_steps(200)
     here = encode_arrays(model, before)
     there = encode_arrays(model, after)
@@ -134,6 +136,8 @@ def test_model_learns_what_its_actions_do(name, walks, small, tmp_path):
     else:
         picks_right = (model.propose(here, there).flatten(1) * actions).sum(1) > 0
     assert picks_right.float().mean() > 0.8
+    if isinstance(model, ImplicitLearner):
+        assert (model.goal_value(here, there) > model.goal_value(here.roll(1, 0), there)).float().mean() > 0.8
 
 
 @pytest.mark.parametrize("name", [*IMAGE_MODELS, OWN])
