@@ -63,7 +63,7 @@ def collect_in_rounds(
         elif not models.holds_model(folder):
             raise ValueError(f"{out} has episodes of round {number}, but its model, {folder}, is gone. Pass overwrite.")
         policy = planning.WorldModelPolicy(folder, **{"device": train.get("device", "auto")} | plan)
-        planned = collecting | {"policy": policy, "policy_kwargs": None}
+        planned: dict[str, Any] = collecting | {"policy": policy, "policy_kwargs": None}
         collect(env, out, share, seed=round_seed, progress=progress, **planned)
     return out
 

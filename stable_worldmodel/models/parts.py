@@ -141,11 +141,12 @@ class PartsModel(WorldModel):
         self.dynamics_steps = dynamics_steps
         self.unroll = unroll
         self.history = 2 if spec.images else 1
-        self.cameras: Any = nn.ModuleList(
+        cameras = [
             Camera(key, shape, found, encoder_width)
             for (key, shape), found in zip(spec.images.items(), parts or (), strict=True)
-        )
-        weights = torch.cat([*(camera.distance_weights() for camera in self.cameras), torch.ones(spec.vector_size)])
+        ]
+        self.cameras: Any = nn.ModuleList(cameras)
+        weights = torch.cat([*(camera.distance_weights() for camera in cameras), torch.ones(spec.vector_size)])
         self.register_buffer("weights", weights, persistent=False)
 
         size = len(weights)
