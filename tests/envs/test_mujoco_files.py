@@ -12,6 +12,7 @@ import pytest
 import stable_worldmodel as swm
 from stable_worldmodel._internal.streams import episode_seeds
 from stable_worldmodel.envs.mujoco.scene import MAX_SCENE_BYTES, Scene
+from stable_worldmodel.envs.settings import WorldSettings
 from stable_worldmodel.policy import DoNothingPolicy
 
 FLOOR = '<geom name="floor" type="plane" size="1 1 .1"/>'
@@ -113,6 +114,18 @@ def test_a_mocap_paddle_pushes_a_box_without_flinging_it(make):
     np.testing.assert_allclose(
         world.envs.locate("box", state) - world.envs.locate("paddle", state), [[0.07, 0, 0]], atol=0.03
     )
+
+
+def test_settings_stored_by_version_0_2_keep_their_actions_starts_and_factors(make, tmp_path):
+    bodies = f'<geom name="ground" type="box" size="2 2 .1"/>{LINK.format(mass=1, damping=1)}'
+    make(bodies, '<actuator><position joint="j" kp="20"/></actuator>')
+    stored = {"env_name": str(tmp_path / "scene.xml"), "image_shape": None, "max_episode_steps": 100, "shifts": []}
+    env = WorldSettings.from_json(stored).make_env()
+    env.reset(episode_seeds(0, range(20)))
+    assert (env.single_action_space.low[0], env.single_action_space.high[0]) == (-1, 1)
+    assert np.abs(env.qpos(env.state) - 2).max() <= 0.1
+    assert "geom.ground.friction" in env.variation_space.leaves
+    assert not env.has_goal
 
 
 GROUNDS = {

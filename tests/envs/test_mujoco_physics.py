@@ -169,6 +169,17 @@ def test_divergence_is_reported_with_the_episode_and_its_values(env_id, tmp_path
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("env_id", ["Hopper-v5", "swm/WalkerDMControl-v0"])
+def test_one_diverged_episode_leaves_its_neighbour_as_it_is_alone(env_id):
+    world = swm.World(env_id, image_shape=None, max_episode_steps=15)
+    gears = world.envs.variation_space.parameter("actuator_gear", "all")
+    pins = {key: world.envs.variation_space[key].limits[1] for key in [*gears, "agent.strength"]}
+    both = world.rollout(np.array([5, 77]), [None, {"variation_values": pins}], allow_divergence=True)
+    assert both.diverged.tolist() == [False, True]
+    alone = world.rollout(np.array([5])).columns["sim_state"][:]
+    np.testing.assert_array_equal(both.columns["sim_state"][: len(alone)], alone)
+
+
 def test_divergence_is_reported_on_a_single_env():
     shifts = [dynamics("scale", param=name, factor=1000) for name in ("agent.strength", "actuator")]
     env = swm.make_robust("Hopper-v5", shifts)
