@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import lightning as L
 import torch
+import torch.distributed as dist
 
 from stable_worldmodel._internal.parallel import cores
 from stable_worldmodel._internal.settings import Count, ImageShape, Seed, Share, typed
@@ -114,7 +115,9 @@ class WorldDataModule(L.LightningDataModule):
         self.sampler = self._new_sampler()
 
     def train_dataloader(self) -> ClipLoader:
-        return self._loader("train", length=self.batches_per_epoch)
+        loader = self._loader("train", length=self.batches_per_epoch)
+        loader.repeats = bool(getattr(self.trainer, "overfit_batches", 0))
+        return loader
 
     def val_dataloader(self) -> ClipLoader:
         """The same batches every time, so that a change of the validation loss is the model's."""
@@ -171,6 +174,8 @@ class WorldDataModule(L.LightningDataModule):
         consumer = self._consumer(device, makes_images=bool(self.spec.images) and not layout.cached)
         if self.trainer is not None:
             consumer = replace(consumer, rank=self.trainer.global_rank, world_size=self.trainer.world_size)
+        elif dist.is_available() and dist.is_initialized():  # a loop of the user's own, on several processes
+            consumer = replace(consumer, rank=dist.get_rank(), world_size=dist.get_world_size())
         stream = self.stage.name if self.stage else ""
         self._loaders[split] = ClipLoader(self.sampler, layout, split, self.clips_per_process, consumer, length, stream)
         return self._loaders[split]

@@ -90,7 +90,8 @@ class ClipLoader:
         stream: loaders with different names have different orders.
 
     Attributes:
-        position: how many batches have been served. Validation starts at 0 every time.
+        repeats: whether every epoch has the same batches, as validation's do.
+        position: how many batches have been served.
         seconds_waiting: how long the consumer has waited for them.
     """
 
@@ -115,6 +116,7 @@ class ClipLoader:
         self.clips_per_step = batch_size * consumer.world_size
         self.batches_per_pass = max(len(self.clips) // self.clips_per_step, 1)
         self.length = length or self.batches_per_pass
+        self.repeats = split == "validation"
         self.position = 0
         self.seconds_waiting = 0.0
         self._shuffled = lru_cache(maxsize=2)(self._shuffle)
@@ -125,7 +127,7 @@ class ClipLoader:
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
         self.stop()
-        if self.split == "validation":
+        if self.repeats:
             self.position = 0
         self._running = made_ahead(self.batch, range(self.position, self.position + self.length), self.consumer)
         asked = time.perf_counter()

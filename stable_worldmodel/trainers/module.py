@@ -272,10 +272,14 @@ class WorldModelModule(L.LightningModule):
 
 
 class _TearDownOnError(L.Callback):
-    """Otherwise a model would keep its frozen parts after Ctrl-C, and a later fit would leave them untrained."""
+    """Unfreezes the model, whose frozen parts a later fit would leave untrained, and names a likely cause."""
 
     def on_exception(self, trainer: L.Trainer, module: L.LightningModule, exception: BaseException) -> None:
         module.teardown("fit")
+        frames = getattr(getattr(trainer, "datamodule", None), "num_steps", None)
+        stage = getattr(module, "stage", None)
+        if isinstance(exception, RuntimeError) and stage is not None and frames not in (None, stage.frames):
+            exception.add_note(f"The stage asks for clips of {stage.frames} frames, and num_steps is {frames}.")
 
 
 def _total(terms: Losses) -> Tensor:
