@@ -59,7 +59,7 @@ def evaluate(
         metrics: the names of your own metrics, whose module `--import` loads.
         goals: overrules the suite's.
         ceiling: also run the planner on the true simulator, to tell an impossible scenario from a brittle model.
-        state_column: the column of `data` that predictions are scored against, if it has no simulator states.
+        state_column: the column of `data` that holds the true state, if it has no `sim_state`.
         actions: for a model that does not say how its actions were normalized, the dataset that it was
             trained on, or {mean: [...], std: [...]}.
     """

@@ -98,7 +98,8 @@ def load_methods(paths: Sequence[Path], labels: Sequence[str] | None) -> list[Me
 
 
 def _basis(results: Results) -> str:
-    return f"{results.score} on {results.protocol.testset}"
+    column = f" in {results.protocol.state_column}" if results.protocol.state_column else ""
+    return f"{results.score}{column} on {results.protocol.testset}"
 
 
 def scenario_names(methods: Sequence[Method]) -> list[str]:

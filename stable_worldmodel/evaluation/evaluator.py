@@ -54,7 +54,8 @@ class OODEvaluator:
         metrics: further Metrics: instances, classes or names.
         goals: overrules the suite's.
         ceiling: also run the model's planner on the true simulator.
-        state_column: the column of `data` that predictions are scored against.
+        state_column: the column of `data` that holds the true state: for an env to be set to, or without one, for
+            predictions to be scored against.
         actions: for a model folder that does not say how its actions were normalized, the dataset that it was
             trained on, or their `mean` and `std`. By default `data`.
     """

@@ -1,6 +1,7 @@
 """The steps of the `evaluate` command around the evaluator itself."""
 
 import json
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,12 +39,21 @@ def evaluate_into(
         more["search.json"] = json.dumps(to_json(findings), indent=1, ensure_ascii=False, allow_nan=False) + "\n"
         more["search.yaml"] = _suite_text(evaluator)
     if command:
-        modules = dict.fromkeys(type(metric).__module__ for metric in evaluator.added_metrics)
-        command += "".join(f" --import {module}" for module in modules if module.replace(".", "").isidentifier())
+        command += "".join(f" --import {shlex.quote(module)}" for module in _users_modules(evaluator))
     with progress_bar("Writing the report", None, evaluator.progress):
         write_evaluation(folder, results, pictures, command, more)
     evaluator.forget_progress(folder.path)
     return results, findings
+
+
+def _users_modules(evaluator: OODEvaluator) -> list[str]:
+    """Those that define its env, model, shifts and metrics."""
+    testset = evaluator.testset
+    model = evaluator.agent.model
+    modules = [testset.world.origin if testset.world else None, model.card.origin if model else None]
+    modules += [shift.origin for index in evaluator.indices for shift in evaluator.source.shifts(index)]
+    modules += [type(metric).__module__ for metric in evaluator.added_metrics]
+    return [module for module in dict.fromkeys(modules) if module and module != "__main__"]
 
 
 def _suite_text(evaluator: OODEvaluator) -> str:

@@ -69,11 +69,12 @@ class Measurer:
         diverged = []
         pictures = Pictures()
         tests_prediction = index == 0
+        baseline_key = source.baseline_key(index)
         for number, rows in enumerate(self.batches):
             rollout = source.rollout(index, rows, nominal=self._nominal_prediction(number) if index else None)
             if index == 0:
                 self._nominal_predictions[number] = _for_comparing(rollout.prediction)
-            values.append(self._values(rollout, rows) | self._floors(index, number, rollout))
+            values.append(self._values(rollout, rows) | self._floors(index, number, rollout, baseline_key))
             diverged.append(_diverged(rollout))
             tests_prediction = tests_prediction or _differs_from_nominal(rollout)
             if pictures.failure is None:
@@ -105,10 +106,10 @@ class Measurer:
             self._nominal_predictions[number] = _for_comparing(self.source.predict(rows, self.source.replay(0, rows)))
         return self._nominal_predictions[number]
 
-    def _floors(self, index: int, number: int, rollout: Rollout) -> Arrays:
+    def _floors(self, index: int, number: int, rollout: Rollout, baseline_key: str) -> Arrays:
         source = self.source
         rows = self.batches[number]
-        key = (source.baseline_key(index), number)
+        key = (baseline_key, number)
         if key not in self._baseline_values:
             self._baseline_values[key] = {}
             for name, played in source.control_baselines(index, rows).items():

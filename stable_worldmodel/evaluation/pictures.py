@@ -40,4 +40,4 @@ def thumbnails(frames: np.ndarray) -> np.ndarray:
     if factor == 1:
         return frames
     colored = np.broadcast_to(frames, (*frames.shape[:3], 3))
-    return np.stack([Image.fromarray(frame.copy()).reduce(factor) for frame in colored])
+    return np.stack([np.asarray(Image.fromarray(frame.copy()).reduce(factor)) for frame in colored])

@@ -9,7 +9,6 @@ import numpy as np
 
 from stable_worldmodel import spaces
 from stable_worldmodel._internal.progress import progress_bar
-from stable_worldmodel._internal.settings import annotations_of
 from stable_worldmodel.evaluation import standard
 from stable_worldmodel.evaluation.entries import Entry
 from stable_worldmodel.evaluation.evaluator import OODEvaluator
@@ -192,6 +191,6 @@ def _rays(space: spaces.Dict, entries: Sequence[Entry], rng: np.random.Generator
             neutral = mode.neutral(parameter)
             extreme = mode.standard.extreme(sensors.are_images)
             if neutral is not None and extreme is not None:
-                tidy = round if annotations_of(mode)[parameter] is int else standard.rounded
+                tidy = round if mode.__dataclass_fields__[parameter].type is int else standard.rounded
                 key = f"{mode.mode}.{parameter}{sensors.unit(mode)}"
                 yield Ray(key, _between(neutral, extreme, tidy), partial(_shifted, sensors, mode))

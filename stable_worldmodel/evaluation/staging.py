@@ -170,7 +170,8 @@ class Stager:
             found.append(candidates.take(np.flatnonzero(self.nominal(candidates).keep)))
             tried += size
         names = ("seeds", "actions", "warmup_actions", "warmup_steps")
-        return Pairs(*(np.concatenate([getattr(pairs, name) for pairs in found])[:wanted] for name in names))
+        joined: dict[str, Any] = {name: np.concatenate([getattr(pairs, name) for pairs in found]) for name in names}
+        return Pairs(**joined).take(np.arange(wanted))
 
     def _explore(self, seeds: np.ndarray) -> Pairs:
         """Let the env's collection policy act."""

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import stable_worldmodel as swm
+from stable_worldmodel.data.reader import EpisodeReader
 from stable_worldmodel.envs.two_room import ExpertPolicy
 from stable_worldmodel.evaluation import statistics
+from stable_worldmodel.evaluation.sources.restoring import Restorer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*collapsed")
 
@@ -113,6 +115,26 @@ def test_a_named_state_column_is_probed_on_episodes_that_are_not_tested(model, r
     )
     with pytest.raises(ValueError, match="Did you mean 'place'"):
         swm.OODEvaluator(model, data=recording, state_column="plaec")
+
+
+@pytest.mark.parametrize("change", [lambda pixels: pixels[..., ::-1], lambda pixels: pixels // 16 * 15])
+def test_frames_that_the_env_would_not_draw_are_scored_as_they_are(change, model, tmp_path):
+    clean = swm.data.load_dataset(swm.collect("swm/TwoRoom-v1", tmp_path / "c.h5", 3, seed=7, max_episode_steps=30))
+    spans = [np.arange(first, first + length) for first, length in zip(clean.offsets, clean.lengths, strict=True)]
+    episodes = [{name: clean.read(name, rows) for name in ("pixels", "action", "sim_state")} for rows in spans]
+    data = swm.data.write_dataset(tmp_path / "d.h5", (each | {"pixels": change(each["pixels"])} for each in episodes))
+    result = swm.OODEvaluator(model, {"episodes": 3}, data=data).run()
+    assert result["score"] == "prediction_error" and result["scenarios"][0]["ood"] is None
+    with pytest.raises(ValueError, match="does not give the file's 'pixels'"):
+        swm.OODEvaluator(model, env="swm/TwoRoom-v1", data=data)
+
+
+def test_the_env_draws_the_peers_file_in_the_peers_style(shared_data):
+    reader = EpisodeReader(shared_data / "peer-pusht.h5")
+    worlds = {style: swm.World("swm/PushT-v1", style=style) for style in ("swm", "galilai")}
+    restorers = {style: Restorer.of(reader, world.envs) for style, world in worlds.items()}
+    assert restorers["galilai"].picture_error() < restorers["swm"].picture_error()
+    assert restorers["galilai"].differing_entry(["pixels", "proprio"]) is None
 
 
 def test_nan_in_a_recording_is_named(model, recording, tmp_path):

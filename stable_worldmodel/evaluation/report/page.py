@@ -160,7 +160,8 @@ def _evidence(results: Results, pictures: Sequence[Pictures], found: Verdict) ->
     for name, scenario in in_order.items():
         own = by_name[name]
         nominal = None if scenario is results.nominal else pictures[0]
-        looks_nominal = nominal is not None and own.shown is not None and np.array_equal(own.shown, nominal.shown)
+        usual = nominal.shown if nominal else None
+        looks_nominal = usual is not None and own.shown is not None and np.array_equal(own.shown, usual)
         details = _details(own, frameskip) if name in filmed else {}
         evidence.append(Evidence(scenario, _stills(own, nominal, frameskip), looks_nominal, **details))
     return evidence

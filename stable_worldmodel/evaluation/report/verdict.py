@@ -239,6 +239,11 @@ def who_wins(methods: Sequence[Method]) -> list[Statement]:
             won = [name for name, each in leads.items() if each and each.lies_below_zero(sign)]
             if won:
                 statements.append(Statement(f"{winner.label} is measurably better than {loser.label} in:", won))
+    for method in methods:
+        policies = [run.model.policy for run in method.runs]
+        if any(policies.count(policy) > 1 for policy in policies):
+            text = f"Some runs of {method.label} have the same weights and planner, so they are no separate seeds."
+            statements.append(Statement(text))
     single = [method.label for method in methods if len(method.runs) == 1]
     if single:
         statements.append(

@@ -17,6 +17,7 @@ from stable_worldmodel.evaluation.sources import held_out
 from stable_worldmodel.evaluation.sources.base import EpisodeSource
 from stable_worldmodel.evaluation.sources.live import LiveSource, agent_entries
 from stable_worldmodel.evaluation.sources.recorded import RecordedSource, recorded_entries
+from stable_worldmodel.evaluation.sources.restoring import Restorer
 from stable_worldmodel.evaluation.staging import GOAL_OFFSET, completed
 from stable_worldmodel.evaluation.standard import build_suite
 from stable_worldmodel.evaluation.suite import Suite, located
@@ -49,9 +50,12 @@ def open_source(agent: Agent, request: Request) -> EpisodeSource:
         return _frozen(agent, given, request)
     reader = None if request.data is None else EpisodeReader(request.data)
     world = _world(agent, given, reader, request)
-    if world is None:
-        assert reader is not None
+    restorer = _restorer(agent, reader, world, request) if reader is not None and world else None
+    if reader is not None and restorer is None:
         return _recorded(agent, given, reader, request)
+    assert world is not None
+    if request.state_column is not None and restorer is None:
+        raise ValueError("`state_column` names a column of `data`, and there is none.")
 
     if given is None:
         # The nominal scenario keeps what all training episodes were pinned to.
@@ -62,16 +66,18 @@ def open_source(agent: Agent, request: Request) -> EpisodeSource:
     if agent.model and not agent.model.spec.has_goal and world.envs.has_task and agent.can_act(world.envs):
         suite = replace(suite, goals="task")  # it plans for the reward, which belongs to the env's own task
     _require_fit(agent, completed(suite, world.envs), world, request)
-    if reader is None:
+    if restorer is None:
         return _live(agent, TestSet.draw(suite, world), world, request)
-    with reader:
-        testset, origin = held_out.restored(suite, reader, agent.trained_on, world)
+    with restorer.reader:
+        testset, origin = held_out.restored(suite, restorer, agent.trained_on, world)
     return LiveSource(agent, testset, world, origin, _ceiling(agent, world, request))
 
 
 def _frozen(agent: Agent, testset: TestSet, request: Request) -> LiveSource:
     if (request.episodes, request.seed, request.goals, request.data) != (None, None, None, None):
         raise ValueError("A frozen test set has its own episodes; `episodes`, `seed`, `goals` and `data` do not apply.")
+    if request.state_column is not None:
+        raise ValueError("`state_column` names a column of `data`, which a frozen test set does not take.")
     settings = testset.world
     if settings is None:
         raise ValueError(f"{testset.suite.source} holds clips of a recording; give that recording as `data`.")
@@ -94,9 +100,9 @@ def _live(agent: Agent, testset: TestSet, world: World, request: Request) -> Liv
 
 def _recorded(agent: Agent, suite: Suite | None, reader: EpisodeReader, request: Request) -> RecordedSource:
     if agent.model is None or not agent.model.predicts:
-        raise ValueError(f"{reader.path} holds no simulator state, so it takes a world model that predicts.")
+        raise ValueError(f"{reader.path} cannot be replayed in an env, so it takes a world model that predicts.")
     if request.ceiling or request.goals:
-        raise ValueError(f"{reader.path} holds no simulator state, so `ceiling` and `goals` do not apply.")
+        raise ValueError(f"{reader.path} cannot be replayed in an env, so `ceiling` and `goals` do not apply.")
     suite = suite or build_suite(None, recorded_entries(agent.model, reader))
     _require_one_model_step(agent, suite)
     return RecordedSource(agent, suite.resized(request.episodes, request.seed), reader, request.state_column)
@@ -132,12 +138,26 @@ def _world(agent: Agent, suite: Suite | None, reader: EpisodeReader | None, requ
     settings = replace(settings, env_kwargs={**settings.env_kwargs, **needed, **own})
     with located(suite.source if suite else ""):
         world = open_world(settings, agent.image_shape(request.image_shape))
-    if reader is None:
-        return world
-    if not (isinstance(world.envs, Simulator) and held_out.restorable_column(reader, world.envs)):
-        world.close()
-        return None
-    return world if recorded or "style" in settings.env_kwargs else _in_style_of(reader, world)
+    if reader is not None and recorded is None and "style" not in settings.env_kwargs:
+        return _in_style_of(reader, world, request.state_column)
+    return world
+
+
+def _restorer(agent: Agent, reader: EpisodeReader, world: World, request: Request) -> Restorer | None:
+    """None if the env cannot stand in for the file, whose own frames and vectors are then scored."""
+    restorer = Restorer.of(reader, world.envs, request.state_column)
+    problem = None if restorer else f"{world.env_name} cannot be set to a state column of {reader.path}"
+    if restorer and reader.origin is None and not reader.shifts:
+        cameras = list(world.envs.views) if agent.policy.reads_pixels else []
+        differing = restorer.differing_entry(agent.reads or cameras)
+        if differing:
+            problem = f"{world.env_name}, set to the states of {reader.path}, does not give the file's {differing!r}"
+    if problem is None:
+        return restorer
+    world.close()
+    if request.env is not None or agent.model is None:
+        raise ValueError(f"{problem}, so it cannot be scored on control. Name no env to score a model's prediction.")
+    return None
 
 
 def _same_kind(first: WorldSettings, second: WorldSettings) -> bool:
@@ -146,16 +166,17 @@ def _same_kind(first: WorldSettings, second: WorldSettings) -> bool:
     return are_scenes or first.env_name == second.env_name
 
 
-def _in_style_of(reader: EpisodeReader, world: World) -> World:
+def _in_style_of(reader: EpisodeReader, world: World, state_column: str | None) -> World:
     """Of the env's styles, the one that draws another program's dataset most alike."""
-    styles = getattr(world.envs, "styles", ())
-    if not styles or "pixels" not in reader.columns:
-        return world
     settings = world.to_settings()
-    styled = [replace(settings, env_kwargs={**settings.env_kwargs, "style": style}) for style in styles]
-    worlds = [open_world(each, world.image_shape) for each in styled]
-    errors = [held_out.picture_error(reader, each.envs) for each in worlds if isinstance(each.envs, Simulator)]
-    return worlds[int(np.argmin(errors))]
+
+    def error(styled: World) -> float:
+        restorer = Restorer.of(reader, styled.envs, state_column)
+        return restorer.picture_error() if restorer else 0.0
+
+    styles = getattr(world.envs, "styles", ())
+    variants = [replace(settings, env_kwargs={**settings.env_kwargs, "style": style}) for style in styles]
+    return min([world, *(open_world(each, world.image_shape) for each in variants)], key=error)
 
 
 def _drawn_for(agent: Agent, settings: WorldSettings) -> WorldSettings:
@@ -191,8 +212,6 @@ def _require_fit(agent: Agent, suite: Suite, world: World, request: Request) -> 
     """Raise unless the agent can be scored in this world."""
     env = world.envs
     _require_one_model_step(agent, suite)
-    if request.state_column is not None:
-        raise ValueError("`state_column` is for a recording without simulator states; an env knows its own state.")
     if agent.world is not None and not _same_kind(agent.world, world.to_settings()):
         raise ValueError(f"The model was trained in {agent.world.env_name}, not in {world.env_name}.")
     if not (agent.can_act(env) or agent.predicts_states):

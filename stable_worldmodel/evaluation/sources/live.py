@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -58,6 +58,7 @@ class LiveSource(EpisodeSource):
         self.acts = agent.can_act(self.env)
         self.data = origin.name if origin else None
         self._origin = origin
+        self._scenario_starts = lru_cache(maxsize=2)(partial(testset.starts, space=self.space))
         self._baselines: dict[str, BasePolicy] = {"random": RandomPolicy(), "do_nothing": DoNothingPolicy()}
         if ceiling is not None:
             self._baselines["ceiling"] = ceiling
@@ -103,7 +104,7 @@ class LiveSource(EpisodeSource):
         return row * (max(self.testset.budget, self.testset.goal_offset) + 1)
 
     def _starts(self, index: int, rows: np.ndarray) -> Starts:
-        return self.testset.starts(index, self.space).take(rows)
+        return self._scenario_starts(index).take(rows)
 
     def _set_shifts(self, index: int, blind: bool = False) -> None:
         """A `blind` policy looks at nothing, so observation shifts would only cost time."""
@@ -136,7 +137,7 @@ class LiveSource(EpisodeSource):
         return {name: starts.play(self.world, each, self.testset.budget) for name, each in self._baselines.items()}
 
     def baseline_key(self, index: int) -> str:
-        return self.testset.starts(index, self.space).dynamics_key(self.space, self.shifts(index))
+        return self._scenario_starts(index).dynamics_key(self.space, self.shifts(index))
 
     def _shifts_a_goal(self, index: int) -> bool:
         own = self.testset.suite.scenarios[index].shifts
@@ -173,7 +174,7 @@ class LiveSource(EpisodeSource):
 
     def _beginnings(self, index: int) -> Starts:
         """The episodes from their first step, as training episodes were measured. A start may lie later."""
-        starts = self.testset.starts(index, self.space)
+        starts = self._scenario_starts(index)
         suite = self.testset.suite
         if self._origin:
             recorded = self._origin.beginnings

@@ -18,7 +18,8 @@ from stable_worldmodel.evaluation.entries import Entry
 from stable_worldmodel.evaluation.prediction import StateReader, frame_distances
 from stable_worldmodel.evaluation.rollouts import FrameDistances, Prediction, Trajectories
 from stable_worldmodel.evaluation.sources.base import EpisodeSource
-from stable_worldmodel.evaluation.sources.held_out import held_out_episodes, read_finite
+from stable_worldmodel.evaluation.sources.held_out import held_out_episodes
+from stable_worldmodel.evaluation.sources.restoring import read_finite
 from stable_worldmodel.evaluation.staging import BUDGET, GOAL_OFFSET, batches
 from stable_worldmodel.evaluation.suite import Suite
 from stable_worldmodel.evaluation.testsets import TestSet
@@ -236,6 +237,6 @@ def _require_observation_shifts(suite: Suite, reader: EpisodeReader) -> None:
         shifts = [*suite.shifts, *scenario.shifts]
         if scenario.options() or suite.variation_values or any(shift.target != "observation" for shift in shifts):
             raise ValueError(
-                f"{suite.source}, scenario {scenario.name!r}: {reader.path} holds no simulator state, "
+                f"{suite.source}, scenario {scenario.name!r}: {reader.path} cannot be replayed in an env, "
                 "so only observation shifts can be applied to it."
             )
