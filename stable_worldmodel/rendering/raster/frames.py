@@ -127,7 +127,7 @@ def _take_farthest(distances: Any) -> int:
     return farthest
 
 
-@routine(inline="always")
+@routine
 def _draw_frame(frames: Frames, number: int, assets: Assets, workspace: Workspace, with_colors: bool) -> None:
     items = frames.items[number]
     styles = frames.styles[number]

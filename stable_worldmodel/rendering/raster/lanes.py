@@ -23,8 +23,8 @@ COUNT = TILE * TILE
 Floats = Ints = Mask = Any
 """For annotations: lanes of float32, of int32, and of truth values."""
 
-routine: Any = partial(njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-"""The decorator of a function that only compiled code calls."""
+routine: Any = partial(njit, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+"""The decorator of a function that only compiled code calls. It allocates nothing, so it counts no references."""
 inlined: Any = routine(forceinline=True)
 
 _INT = ir.IntType(32)

@@ -64,14 +64,25 @@ def lens_of(camera: Any) -> Lens:
 
 
 @inlined
+def view_x(lens: Lens, pixel: Floats) -> Floats:
+    """The view-space x of pixels' centres, at depth 1."""
+    return (pixel + (0.5 - lens.center_x)) * lens.pixel_width
+
+
+@inlined
+def view_y(lens: Lens, pixel: Floats) -> Floats:
+    return (pixel + (0.5 - lens.center_y)) * lens.pixel_height
+
+
+@inlined
 def pixel_x(lens: Lens, column: int) -> Floats:
-    """The view-space x of a tile's pixel centres, at depth 1."""
-    return (floats((lane_numbers() & (TILE - 1)) + TILE * column) + (0.5 - lens.center_x)) * lens.pixel_width
+    """`view_x` of a tile's pixels."""
+    return view_x(lens, floats((lane_numbers() & (TILE - 1)) + TILE * column))
 
 
 @inlined
 def pixel_y(lens: Lens, row: int) -> Floats:
-    return (floats((lane_numbers() >> 2) + TILE * row) + (0.5 - lens.center_y)) * lens.pixel_height
+    return view_y(lens, floats((lane_numbers() >> 2) + TILE * row))
 
 
 @inlined

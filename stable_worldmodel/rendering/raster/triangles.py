@@ -1,9 +1,11 @@
 """Meshes, drawn in homogeneous coordinates (Olano and Greer, 1997), which need no clipping.
 
-Sixteen triangles are projected and culled at once. Each one that is left is then tested against whole tiles.
+Sixteen triangles are projected at once, one in each lane, and step together through the tiles under them. Where one
+may cover a pixel, the lanes become that tile's pixels. Most triangles are a few pixels wide, so the time goes into
+branches that the CPU guesses wrong, and this order has the fewest.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from stable_worldmodel.rendering.raster.lanes import (
     COUNT,
@@ -23,7 +25,7 @@ from stable_worldmodel.rendering.raster.lanes import (
     store,
     where,
 )
-from stable_worldmodel.rendering.raster.placing import Lens, Placed, lens_of, pixel_x, pixel_y, widening
+from stable_worldmodel.rendering.raster.placing import Lens, Placed, lens_of, pixel_x, pixel_y, view_x, view_y, widening
 from stable_worldmodel.rendering.raster.records import BY_VERTEX, TEXTURE_U, TEXTURE_V, Meshes
 from stable_worldmodel.rendering.raster.solids import claim, is_nearest, update
 from stable_worldmodel.rendering.raster.vectors import Matrix, Vec, Vector, combine, cross, dot, matrix, times, vec
@@ -31,12 +33,18 @@ from stable_worldmodel.rendering.raster.vectors import Matrix, Vec, Vector, comb
 _CELL_PIXELS = 3.0
 """A mesh is drawn at the coarsest detail whose cells are at most this wide."""
 
-# The scratch space has a lane for each triangle: three edges, the corners' depths, and the first and last pixels.
+# The scratch space has a lane for each triangle: its three edges, its corners' depths, and its current tile.
 _EDGES = 0
 _DEPTHS = 3
-_FIRST = 4
-_LAST = 5
-SCRATCH_SHAPE = (6, 3, COUNT)
+_TILE = 4
+SCRATCH_SHAPE = (5, 3, COUNT)
+
+
+class _Span(NamedTuple):
+    """Along one axis, the first and the last pixel whose centre each triangle may cover."""
+
+    first: Floats
+    last: Floats
 
 
 @routine
@@ -62,11 +70,29 @@ def draw_mesh(canvas: Any, owner: int, item: Any, placed: Placed, camera: Any, m
         a = combine(from_unit, _corner(corners, block, 0)) + placed.center
         b = combine(from_unit, _corner(corners, block, 1)) + placed.center
         c = combine(from_unit, _corner(corners, block, 2)) + placed.center
-        waiting = _set_up(a, b, c, lens, width, height, scratch)
+        waiting, edges, across, down = _set_up(a, b, c, lens, width, height)
+        if not any_lane(waiting):
+            continue
+        _keep(scratch, _EDGES, edges.x)
+        _keep(scratch, _EDGES + 1, edges.y)
+        _keep(scratch, _EDGES + 2, edges.z)
+        _keep(scratch, _DEPTHS, Vec(a.z, b.z, c.z))
+
+        first_column = floor(across.first * (1 / TILE))
+        column = first_column
+        row = floor(down.first * (1 / TILE))
         while any_lane(waiting):
-            lane = first_lane(waiting)
-            waiting &= lane_numbers() != lane
-            _fill(canvas, owner, lens, scratch[:, :, lane], attributes[block, lane], has_coordinates)
+            store(scratch, (_TILE, 0), row)
+            store(scratch, (_TILE, 1), column)
+            touching = waiting & _may_cover(edges, _within(across, column), _within(down, row), lens)
+            while any_lane(touching):
+                lane = first_lane(touching)
+                touching &= lane_numbers() != lane
+                _fill_tile(canvas, owner, lens, scratch[:, :, lane], attributes[block, lane], has_coordinates)
+            ends_row = (column + 1) * TILE > across.last
+            column = where(ends_row, first_column, column + 1)
+            row = where(ends_row, row + 1, row)
+            waiting &= row * TILE <= down.last
 
 
 @inlined
@@ -88,8 +114,8 @@ def _edge(start: Vector, end: Vector) -> Vector:
 
 
 @inlined
-def _span(across: Vector, w: Vector, inverse_w: Vector, in_front: Mask, length: int) -> tuple[Floats, Floats]:
-    """The first and last pixel along one axis whose centre the triangles may cover. `across` is pixels times w."""
+def _span(across: Vector, w: Vector, inverse_w: Vector, in_front: Mask, length: int) -> _Span:
+    """`across` holds each corner's pixel times its w."""
     at = across * inverse_w
     first = maximum(-floor(0.499 - minimum(minimum(at.x, at.y), at.z)), 0.0)
     last = minimum(floor(maximum(maximum(at.x, at.y), at.z) - 0.499), length - 1.0)
@@ -97,48 +123,55 @@ def _span(across: Vector, w: Vector, inverse_w: Vector, in_front: Mask, length: 
     beyond = across - w * length
     is_before = maximum(maximum(across.x, across.y), across.z) < 0
     is_beyond = minimum(minimum(beyond.x, beyond.y), beyond.z) > 0
-    return where(in_front, first, 0.0), where(in_front, last, where(is_before | is_beyond, -1.0, length - 1.0))
+    return _Span(where(in_front, first, 0.0), where(in_front, last, where(is_before | is_beyond, -1.0, length - 1.0)))
 
 
 @inlined
-def _set_up(a: Vector, b: Vector, c: Vector, lens: Lens, width: int, height: int, scratch: Any) -> Mask:
-    """Fill the scratch space from view-space corners; returns which triangles face the camera and may show."""
-    depths = Vec(a.z, b.z, c.z)
+def _set_up(a: Vector, b: Vector, c: Vector, lens: Lens, width: int, height: int) -> tuple[Mask, Matrix, _Span, _Span]:
+    """From corners in view space: which triangles face the camera and may show, their edges, and their pixels."""
     w = Vec(widening(lens, a.z), widening(lens, b.z), widening(lens, c.z))
     inverse_w = Vec(1.0 / w.x, 1.0 / w.y, 1.0 / w.z)
     in_front = minimum(minimum(w.x, w.y), w.z) > 0
-    across = Vec(a.x, b.x, c.x) * (1 / lens.pixel_width) + w * lens.center_x
-    down = Vec(a.y, b.y, c.y) * (1 / lens.pixel_height) + w * lens.center_y
-    left, right = _span(across, w, inverse_w, in_front, width)
-    top, bottom = _span(down, w, inverse_w, in_front, height)
+    across = _span(Vec(a.x, b.x, c.x) * (1 / lens.pixel_width) + w * lens.center_x, w, inverse_w, in_front, width)
+    down = _span(Vec(a.y, b.y, c.y) * (1 / lens.pixel_height) + w * lens.center_y, w, inverse_w, in_front, height)
 
     first = Vec(a.x, a.y, w.x)
     second = Vec(b.x, b.y, w.y)
     third = Vec(c.x, c.y, w.z)
-    _keep(scratch, _EDGES, _edge(second, third))
-    _keep(scratch, _EDGES + 1, _edge(third, first))
-    _keep(scratch, _EDGES + 2, _edge(first, second))
-    _keep(scratch, _DEPTHS, depths)
-    _keep(scratch, _FIRST, Vec(left, top, top))
-    _keep(scratch, _LAST, Vec(right, bottom, bottom))
+    edges = Matrix(_edge(second, third), _edge(third, first), _edge(first, second))
     faces_camera = dot(cross(second - first, third - first), first) < 0
-    return faces_camera & (left <= right) & (top <= bottom) & (maximum(maximum(a.z, b.z), c.z) > lens.near)
+    has_pixels = (across.first <= across.last) & (down.first <= down.last)
+    return faces_camera & has_pixels & (maximum(maximum(a.z, b.z), c.z) > lens.near), edges, across, down
 
 
 @inlined
-def _fill(canvas: Any, owner: int, lens: Lens, triangle: Any, attributes: Any, has_coordinates: bool) -> None:
-    edges = matrix(triangle)
-    for row in range(int(triangle[_FIRST, 1]) // TILE, int(triangle[_LAST, 1]) // TILE + 1):
-        y = pixel_y(lens, row)
-        for column in range(int(triangle[_FIRST, 0]) // TILE, int(triangle[_LAST, 0]) // TILE + 1):
-            weights = times(edges, Vec(pixel_x(lens, column), y, floats(1.0)))
-            inside = minimum(minimum(weights.x, weights.y), weights.z) >= 0
-            if not any_lane(inside):
-                continue
-            weights = weights * (1.0 / (weights.x + weights.y + weights.z))
-            depth = dot(weights, vec(triangle[_DEPTHS]))
-            hit = inside & is_nearest(canvas, row, column, depth, lens.near)
-            claim(canvas, row, column, hit, depth, owner, combine(matrix(attributes), weights))
-            if has_coordinates:
-                update(canvas, (TEXTURE_U, row, column), hit, dot(weights, vec(attributes[:, 3])))
-                update(canvas, (TEXTURE_V, row, column), hit, dot(weights, vec(attributes[:, 4])))
+def _within(span: _Span, tile: Floats) -> _Span:
+    return _Span(maximum(span.first, tile * TILE), minimum(span.last, tile * TILE + (TILE - 1)))
+
+
+@inlined
+def _may_cover(edges: Matrix, across: _Span, down: _Span, lens: Lens) -> Mask:
+    """Whether each edge has a corner of the rectangle on its inner side."""
+    x = _Span(view_x(lens, across.first), view_x(lens, across.last))
+    y = _Span(view_y(lens, down.first), view_y(lens, down.last))
+    return minimum(minimum(_innermost(edges.x, x, y), _innermost(edges.y, x, y)), _innermost(edges.z, x, y)) >= 0
+
+
+@inlined
+def _innermost(edge: Vector, x: _Span, y: _Span) -> Floats:
+    return maximum(edge.x * x.first, edge.x * x.last) + maximum(edge.y * y.first, edge.y * y.last) + edge.z
+
+
+@inlined
+def _fill_tile(canvas: Any, owner: int, lens: Lens, triangle: Any, attributes: Any, has_coordinates: bool) -> None:
+    row = int(triangle[_TILE, 0])
+    column = int(triangle[_TILE, 1])
+    weights = times(matrix(triangle), Vec(pixel_x(lens, column), pixel_y(lens, row), floats(1.0)))
+    inside = minimum(minimum(weights.x, weights.y), weights.z) >= 0
+    weights = weights * (1.0 / (weights.x + weights.y + weights.z))
+    depth = dot(weights, vec(triangle[_DEPTHS]))
+    hit = inside & is_nearest(canvas, row, column, depth, lens.near)
+    claim(canvas, row, column, hit, depth, owner, combine(matrix(attributes), weights))
+    if has_coordinates:
+        update(canvas, (TEXTURE_U, row, column), hit, dot(weights, vec(attributes[:, 3])))
+        update(canvas, (TEXTURE_V, row, column), hit, dot(weights, vec(attributes[:, 4])))
