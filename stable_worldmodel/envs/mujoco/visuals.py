@@ -58,7 +58,8 @@ _RENDERERS = {
 _CURATED = ("floor.texture", "light.intensity", "camera.angle_delta")
 _IN_THEIR_GROUPS = ("light.direction", "camera.distance", "camera.fovy")
 _MOST_ROWS = 1024
-_MOST_PIXELS = 1 << 24
+_MOST_GEOMS = 1 << 18
+_MOST_PIXELS = 1 << 23
 """How much is described and drawn at once."""
 _NEAREST_SUBJECT = 0.1
 
@@ -193,7 +194,7 @@ class Visuals:
         stage = self._stage
         count = len(snapshot.qpos)
         state = {"qpos": snapshot.qpos, "mocap_pos": snapshot.mocap_pos, "mocap_quat": snapshot.mocap_quat}
-        step = min(max(_MOST_PIXELS // (shape[0] * shape[1]), 1), _MOST_ROWS)
+        step = max(min(_MOST_ROWS, _MOST_GEOMS // (stage.model.ngeom + 1), _MOST_PIXELS // (shape[0] * shape[1])), 1)
         for first in range(0, count, step):
             rows = slice(first, first + step)
             fields = {name: values[rows] for name, values in state.items() if values is not None}

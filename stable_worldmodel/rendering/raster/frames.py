@@ -9,7 +9,7 @@ import numpy as np
 
 from stable_worldmodel._internal.compiled import kernel
 from stable_worldmodel.rendering.raster.lanes import TILE, inlined, ints, load, routine, store, store_pixels
-from stable_worldmodel.rendering.raster.placing import Placed, Tiles, faces_camera, is_empty, place
+from stable_worldmodel.rendering.raster.placing import Placed, Tiles, is_empty, place
 from stable_worldmodel.rendering.raster.records import (
     COLOR,
     DEPTH,
@@ -18,19 +18,15 @@ from stable_worldmodel.rendering.raster.records import (
     OWNER,
     PLANE,
     SKY,
-    SOFT_MESH,
-    Atlas,
-    Meshes,
+    Assets,
 )
-from stable_worldmodel.rendering.raster.shading import shade
+from stable_worldmodel.rendering.raster.shading import Setting, opacity_of, shade
 from stable_worldmodel.rendering.raster.shadows import aim, shadows_of
 from stable_worldmodel.rendering.raster.sky import sees_same_sky, shade_background
 from stable_worldmodel.rendering.raster.solids import draw_plane, draw_solid
-from stable_worldmodel.rendering.raster.triangles import draw_mesh
+from stable_worldmodel.rendering.raster.triangles import draw_mesh, meshes_of
 from stable_worldmodel.rendering.raster.vectors import matrix, put, times, vec
 
-_UNDERSIDE_OPACITY = 0.3
-"""MuJoCo draws a plane this faintly from below."""
 _LEAST_CASTING_OPACITY = 0.5
 
 
@@ -42,14 +38,6 @@ class Frames(NamedTuple):
     lights: np.ndarray
     cameras: np.ndarray
     atmospheres: np.ndarray
-
-
-class Assets(NamedTuple):
-    meshes: Meshes
-    soft_meshes: Meshes
-    textures: Atlas
-    patterns: Atlas
-    pictures: np.ndarray
 
 
 class Workspace(NamedTuple):
@@ -76,21 +64,13 @@ def _clear(canvas: Any, layer: int, tiles: Tiles, value: float) -> None:
             store(canvas, (layer, row, column), value)
 
 
-@inlined
-def _opacity(item: Any, placed: Placed, camera: Any) -> float:
-    from_below = item.shape == PLANE and not faces_camera(placed, camera)
-    alpha = min(item.color[3], 1.0) * (_UNDERSIDE_OPACITY if from_below else 1.0)
-    return 1 - (1 - alpha) ** 2  # MuJoCo draws a translucent geom twice
-
-
-@inlined
+@routine
 def _cover(canvas: Any, owner: int, item: Any, placed: Placed, camera: Any, assets: Assets, triangles: Any) -> None:
     """Give the item each pixel in which it is the nearest so far."""
     if item.shape == PLANE:
         draw_plane(canvas, owner, item, placed, camera)
     elif item.shape >= MESH:
-        meshes = assets.soft_meshes if item.shape == SOFT_MESH else assets.meshes
-        draw_mesh(canvas, owner, item, placed, camera, meshes, triangles)
+        draw_mesh(canvas, owner, item, placed, camera, meshes_of(item, assets), triangles)
     else:
         draw_solid(canvas, owner, item, placed, camera)
 
@@ -146,9 +126,11 @@ def _draw_frame(frames: Frames, number: int, assets: Assets, workspace: Workspac
         distances[owner] = -math.inf
         if item.color[3] > 0 and not styles[item.part].hidden:
             placed = place(item, camera, rows, columns)
-            if with_colors and _opacity(item, placed, camera) < 1:
+            if is_empty(placed.tiles):
+                continue
+            if with_colors and opacity_of(item, placed, camera) < 1:
                 distances[owner] = placed.center.z
-            elif not is_empty(placed.tiles):
+            else:
                 _cover(canvas, owner, item, placed, camera, assets, workspace.triangles)
     if not with_colors:
         return
@@ -158,46 +140,26 @@ def _draw_frame(frames: Frames, number: int, assets: Assets, workspace: Workspac
         put(light.view_position, times(to_view, vec(light.position) - vec(camera.position)))
         put(light.view_direction, times(to_view, vec(light.direction)))
     shadowed = _map_shadows(items, styles, lights, camera, assets, workspace)
-    shadows = shadows_of(workspace.light_camera[0], camera, shadowed, workspace.shadow_map.shape[2])
+    shadows = shadows_of(workspace.light_camera[0], camera, shadowed, workspace.shadow_map)
     if number == 0 or not sees_same_sky(camera, frames.cameras[number - 1]):
         _clear(canvas, SKY, Tiles(0, columns, 0, rows), NONE)
     shade_background(canvas, atmosphere, camera, assets.textures, assets.pictures)
 
-    # The opaque items take their turns first, and then the translucent ones from the back to the front.
-    for turn in range(2 * len(items)):
-        is_opaque = turn < len(items)
-        owner = turn if is_opaque else _take_farthest(distances)
-        if owner == NONE:
-            break
+    setting = Setting(canvas, camera, lights, vec(atmosphere.gain), shadows)
+    for owner in range(len(items)):
         item = items[owner]
-        style = styles[item.part]
-        if item.color[3] <= 0 or style.hidden or distances[owner] > -math.inf:
-            continue
+        if item.color[3] > 0 and not styles[item.part].hidden and distances[owner] == -math.inf:
+            placed = place(item, camera, rows, columns)
+            if not is_empty(placed.tiles):
+                shade(setting, assets, owner, item, styles[item.part], placed)
+
+    owner = _take_farthest(distances)
+    while owner != NONE:
+        item = items[owner]
         placed = place(item, camera, rows, columns)
-        if is_empty(placed.tiles):
-            continue
-        if not is_opaque:
-            _cover(canvas, owner, item, placed, camera, assets, workspace.triangles)
-        meshes = assets.soft_meshes if item.shape == SOFT_MESH else assets.meshes
-        density = meshes.details[item.mesh, 0].texture_density if item.shape >= MESH else 0.0
-        opacity = _opacity(item, placed, camera)
-        atlas = assets.textures if style.pattern == NONE else assets.patterns
-        gain = vec(atmosphere.gain)
-        shade(
-            canvas,
-            owner,
-            item,
-            style,
-            placed,
-            opacity,
-            density,
-            camera,
-            lights,
-            gain,
-            shadows,
-            workspace.shadow_map,
-            atlas,
-        )
+        _cover(canvas, owner, item, placed, camera, assets, workspace.triangles)
+        shade(setting, assets, owner, item, styles[item.part], placed)
+        owner = _take_farthest(distances)
     _clear(workspace.shadow_map, DEPTH, shadowed, math.inf)
 
 

@@ -53,13 +53,11 @@ class Items:
         self._stage = stage
         self._model = model = stage.model
         self._textures: dict[int, int] = {}
-        self._meshes: dict[tuple[bool, int], meshes.Mesh] = {}
+        self._meshes: dict[tuple[object, int], meshes.Mesh] = {}
 
         self._geoms = np.flatnonzero(model.geom_group < materials.VISIBLE_GROUPS)
-        self._size_entries = np.array(
-            [_SIZE_ENTRIES.get(kind, (0, 1, 2)) for kind in model.geom_type[self._geoms]], int
-        )
-        self._size_entries = self._size_entries.reshape(-1, 3)
+        entries = [_SIZE_ENTRIES.get(kind, (0, 1, 2)) for kind in model.geom_type[self._geoms]]
+        self._size_entries = np.array(entries, int).reshape(-1, 3)
         geoms = self._geom_items()
         self._is_solid = geoms["shape"] < records.MESH
 
@@ -72,11 +70,9 @@ class Items:
         self._soft_surfaces = surfaces.SoftSurfaces(model, flexes, skins) if self.is_soft else None
 
         self._cords = Cords(model)
-        shapes = np.full(len(self._cords), records.CAPSULE)
-        cords = np.concatenate(
-            [self._dressed("tendon", self._cords.tendons), self._dressed("flex", self._cords.flexes)]
-        )
-        cords["shape"] = shapes
+        tendons = self._dressed("tendon", self._cords.tendons)
+        cords = np.concatenate([tendons, self._dressed("flex", self._cords.flexes)])
+        cords["shape"] = records.CAPSULE
         self._template = np.concatenate([geoms, soft, cords], dtype=ITEM)
 
         self.sky_texture = self._texture(materials.sky_texture(model))
@@ -142,9 +138,10 @@ class Items:
             item["casts_shadow"] = model.geom_castshadow[geom] and item["shape"] != records.PLANE
             has_coordinates = False
             if item["shape"] == records.MESH:
-                key = (kind == int(mjtGeom.mjGEOM_HFIELD), model.geom_dataid[geom])
+                read = surfaces.height_field if kind == int(mjtGeom.mjGEOM_HFIELD) else surfaces.asset_mesh
+                key = (read, model.geom_dataid[geom])
                 if key not in self._meshes:
-                    self._meshes[key] = (surfaces.height_field if key[0] else surfaces.asset_mesh)(model, key[1])
+                    self._meshes[key] = read(model, model.geom_dataid[geom])
                 item["mesh"] = list(self._meshes).index(key)
                 item["size"] = self._meshes[key].size
                 has_coordinates = self._meshes[key].coordinates is not None

@@ -10,11 +10,11 @@ from stable_worldmodel._internal.parallel import spare_cores
 from stable_worldmodel.rendering.mujoco.scenes import Scenes
 from stable_worldmodel.rendering.mujoco.stage import Stage
 from stable_worldmodel.rendering.raster import meshes, optics
-from stable_worldmodel.rendering.raster.frames import Assets, Frames, Workspace, draw
+from stable_worldmodel.rendering.raster.frames import Frames, Workspace, draw
 from stable_worldmodel.rendering.raster.items import Items
 from stable_worldmodel.rendering.raster.lanes import COUNT, TILE
 from stable_worldmodel.rendering.raster.lenses import Film, film_for
-from stable_worldmodel.rendering.raster.records import CAMERA, DEPTH, LAYERS, NONE, OWNER
+from stable_worldmodel.rendering.raster.records import CAMERA, DEPTH, LAYERS, NONE, OWNER, Assets
 from stable_worldmodel.rendering.raster.styles import Styles, patterns_for
 from stable_worldmodel.rendering.raster.triangles import SCRATCH_SHAPE
 

@@ -143,3 +143,13 @@ class Atlas(NamedTuple):
 
     textures: np.ndarray
     texels: np.ndarray
+
+
+class Assets(NamedTuple):
+    """What the items, styles and atmospheres of some frames refer to. `pictures` are laid out like a canvas's layer."""
+
+    meshes: Meshes
+    soft_meshes: Meshes
+    textures: Atlas
+    patterns: Atlas
+    pictures: np.ndarray

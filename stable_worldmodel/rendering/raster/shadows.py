@@ -17,7 +17,7 @@ from stable_worldmodel.rendering.raster.lanes import (
     routine,
     where,
 )
-from stable_worldmodel.rendering.raster.placing import Lens, Tiles, lens_of, widening
+from stable_worldmodel.rendering.raster.placing import Lens, Tiles, is_empty, lens_of, widening
 from stable_worldmodel.rendering.raster.vectors import Matrix, Vec, Vector, cross, dot, matrix, put, times, unit, vec
 
 _TEXEL_PIXELS = 1.3
@@ -31,14 +31,14 @@ class Shadows(NamedTuple):
     """Attributes:
     to_light, offset: take the camera's view space to the light's.
     tiles: those of the map that hold anything.
-    columns: of the whole map.
+    depths: the map.
     """
 
     to_light: Matrix
     offset: Vector
     lens: Lens
     tiles: Tiles
-    columns: int
+    depths: Any
 
 
 @routine
@@ -72,17 +72,19 @@ def aim(light_camera: Any, light: Any, camera: Any, side: int) -> bool:
 
 
 @inlined
-def shadows_of(light_camera: Any, camera: Any, tiles: Tiles, columns: int) -> Shadows:
+def shadows_of(light_camera: Any, camera: Any, tiles: Tiles, depths: Any) -> Shadows:
     to_view = matrix(camera.axes)
     axes = matrix(light_camera.axes)
     to_light = Matrix(times(to_view, axes.x), times(to_view, axes.y), times(to_view, axes.z))
     offset = times(axes, vec(camera.position) - vec(light_camera.position))
-    return Shadows(to_light, offset, lens_of(light_camera), tiles, columns)
+    return Shadows(to_light, offset, lens_of(light_camera), tiles, depths)
 
 
 @inlined
-def unshadowed(shadows: Shadows, depths: Any, point: Vector, normal: Vector, casts: bool) -> Floats:
+def unshadowed(shadows: Shadows, point: Vector, normal: Vector, casts: bool) -> Floats:
     """The share of the light that reaches points in view space. `casts` says that their surface is in the map."""
+    if is_empty(shadows.tiles):
+        return floats(1.0)
     lens = shadows.lens
     seen = times(shadows.to_light, point) + shadows.offset
     bias = floats(0.0)
@@ -103,15 +105,15 @@ def unshadowed(shadows: Shadows, depths: Any, point: Vector, normal: Vector, cas
     column = ints(x)
     row = ints(y)
     rightward = x - floor(x)
-    above = _lit_between(depths, shadows.columns, row, column, rightward, depth)
-    below = _lit_between(depths, shadows.columns, row + 1, column, rightward, depth)
+    above = _lit_between(shadows.depths, row, column, rightward, depth)
+    below = _lit_between(shadows.depths, row + 1, column, rightward, depth)
     return where(within, above + (below - above) * (y - floor(y)), 1.0)
 
 
 @inlined
-def _lit_between(depths: Any, columns: int, row: Ints, column: Ints, rightward: Floats, depth: Floats) -> Floats:
+def _lit_between(depths: Any, row: Ints, column: Ints, rightward: Floats, depth: Floats) -> Floats:
     """Blends the tests against a texel and its right neighbour."""
-    start = (row >> 2) * (columns * COUNT) + (row & 3) * TILE
+    start = (row >> 2) * (depths.shape[2] * COUNT) + (row & 3) * TILE
     left = gather(depths, start + (column >> 2) * COUNT + (column & 3))
     right = gather(depths, start + ((column + 1) >> 2) * COUNT + ((column + 1) & 3))
     return where(depth < left, 1 - rightward, 0.0) + where(depth < right, rightward, 0.0)

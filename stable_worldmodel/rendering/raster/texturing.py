@@ -16,11 +16,14 @@ from stable_worldmodel.rendering.raster.records import (
     CAPSULE,
     CUBE_MAP,
     ELLIPSOID,
+    MESH,
     NONE,
     PLANE,
     TEXTURE_U,
     TEXTURE_V,
+    Assets,
 )
+from stable_worldmodel.rendering.raster.triangles import meshes_of
 from stable_worldmodel.rendering.raster.vectors import Matrix, Vec, Vector, dot, times
 
 
@@ -44,7 +47,7 @@ class Mapping(NamedTuple):
 
 
 @inlined
-def mapping_of(item: Any, style: Any, placed: Placed, density: float) -> Mapping:
+def mapping_of(item: Any, style: Any, placed: Placed, assets: Assets) -> Mapping:
     if style.pattern != NONE:
         kind = ALONG_Z if item.shape == PLANE else BY_FACE
         return Mapping(kind, placed.axes, 2.0 * style.pattern_repeat, 2.0 * style.pattern_repeat, -0.5, -0.5, 0.0)
@@ -58,6 +61,7 @@ def mapping_of(item: Any, style: Any, placed: Placed, density: float) -> Mapping
     starts_at_corner = item.shape == BOX or (item.shape == PLANE and item.size[0] > 0 and item.size[1] > 0)
     start_u = repeat_u / 2 if starts_at_corner else -0.5
     start_v = repeat_v / 2 if starts_at_corner else -0.5
+    density = meshes_of(item, assets).details[item.mesh, 0].texture_density if item.shape >= MESH else 0.0
     return Mapping(np.int64(item.mapping), to_texture, repeat_u, repeat_v, start_u, start_v, density)
 
 

@@ -26,7 +26,7 @@ from stable_worldmodel.rendering.raster.lanes import (
     where,
 )
 from stable_worldmodel.rendering.raster.placing import Lens, Placed, lens_of, pixel_x, pixel_y, view_x, view_y, widening
-from stable_worldmodel.rendering.raster.records import BY_VERTEX, TEXTURE_U, TEXTURE_V, Meshes
+from stable_worldmodel.rendering.raster.records import BY_VERTEX, SOFT_MESH, TEXTURE_U, TEXTURE_V, Assets, Meshes
 from stable_worldmodel.rendering.raster.solids import claim, is_nearest, update
 from stable_worldmodel.rendering.raster.vectors import Matrix, Vec, Vector, combine, cross, dot, matrix, times, vec
 
@@ -45,6 +45,11 @@ class _Span(NamedTuple):
 
     first: Floats
     last: Floats
+
+
+@inlined
+def meshes_of(item: Any, assets: Assets) -> Meshes:
+    return assets.soft_meshes if item.shape == SOFT_MESH else assets.meshes
 
 
 @routine
