@@ -38,6 +38,10 @@ OTHER_ROBOTS = {
     "Rodent": "dm_control/locomotion/walkers/assets/rodent.xml",
     "Fruit fly": "dm_control/locomotion/walkers/assets/fruitfly_v2/fruitfly.xml",
     "CMU humanoid": "dm_control/locomotion/walkers/assets/humanoid_CMU_V2020.xml",
+    "Shadow hand and pen": "gymnasium_robotics/envs/assets/hand/manipulate_pen.xml",
+    "Stacker": "dm_control/suite/stacker.xml",
+    "ALOHA": "mujoco_warp/test_data/aloha_pot/scene.xml",
+    "Jaco hand": "dm_control/third_party/kinova/jaco_hand.xml",
     "Jaco arm": "dm_control/third_party/kinova/jaco_arm.xml",
 }
 

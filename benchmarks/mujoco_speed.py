@@ -1,4 +1,7 @@
-"""MuJoCo envs beside Gymnasium's own: frames collected per CPU-second, and steps per wall second."""
+"""MuJoCo envs beside Gymnasium's own: frames collected per CPU-second, and steps per wall second.
+
+`rendering.py` times the renderers alone.
+"""
 
 import os
 import sys
@@ -10,6 +13,7 @@ if sys.platform == "linux":
 
 import gymnasium as gym
 import h5py
+import mujoco
 import numpy as np
 from common import parser, print_table, timed
 
@@ -22,28 +26,30 @@ STEPS = 200
 ALL = {"variation": ["all"]}
 
 
-def gymnasium_frames(env_id: str, side: int, frames: int = 40) -> float:
-    """Step and render, with Gymnasium's defaults; nothing is varied or stored."""
+def gymnasium_frames(env_id: str, side: int, frames: int = 100) -> float:
+    """Step and render, with shadows, reflections, the sky and multisampling off; nothing is varied or stored."""
     env = make_single(env_id, render_mode="rgb_array", width=side, height=side)
+    model = env.unwrapped.model
+    model.vis.quality.offsamples = 0
+    model.light_castshadow[:] = False
+    model.mat_reflectance[:] = 0
     env.reset(seed=0)
     env.render()
+    env.unwrapped.mujoco_renderer.viewer.scn.flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
     with timed() as spent:
         for _ in range(frames):
-            if any(env.step(env.action_space.sample())[2:4]):
+            _, _, terminated, truncated, _ = env.step(env.action_space.sample())
+            if terminated or truncated:
                 env.reset()
             env.render()
     env.close()
     return frames / spent["cpu"]
 
 
-def our_frames(env_id: str, side: int, episodes: int, renderer: str = "warp") -> float:
+def our_frames(env_id: str, side: int, episodes: int) -> float:
     """Every curated factor drawn, to a file. Only compiling the kernels is left out."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        swm.World(env_id, image_shape=side, renderer=renderer) as world,
-    ):
-        world.reset(seed=0)
-        world.step()
+    with tempfile.TemporaryDirectory() as folder, swm.World(env_id, image_shape=side) as world:
+        world.collect(Path(folder) / "first.h5", 1, options=ALL, progress=False)
         with timed() as spent:
             world.collect(Path(folder) / "data.h5", episodes, options=ALL, progress=False)
         with h5py.File(Path(folder) / "data.h5") as file:
@@ -52,17 +58,12 @@ def our_frames(env_id: str, side: int, episodes: int, renderer: str = "warp") ->
 
 def pixels() -> None:
     rows = []
-    for env_id, side, episodes in [
-        ("Hopper-v5", 64, 200),
-        ("Hopper-v5", 224, 16),
-        ("FetchPush-v4", 64, 24),
-        ("FetchPush-v4", 224, 3),
-    ]:
-        theirs, ours = gymnasium_frames(env_id, side), our_frames(env_id, side, episodes)
-        rows.append([env_id, side, theirs, ours, ours / theirs])
-    rows.append(["swm/Reacher-v1", 64, None, our_frames("swm/Reacher-v1", 64, 100), None])
-    rows.append(["Hopper-v5, renderer='opengl'", 64, None, our_frames("Hopper-v5", 64, 2, "opengl"), None])
-    print_table(["Env", "px", "Gymnasium, frames per CPU-s", "Ours, frames per CPU-s", "Ratio"], rows)
+    for env_id, episodes in {"Hopper-v5": 100, "FetchPush-v4": 32}.items():
+        for side in (64, 224):
+            theirs = gymnasium_frames(env_id, side)
+            ours = our_frames(env_id, side, episodes)
+            rows.append([env_id, side, theirs, ours, ours / theirs])
+    print_table(["Env", "px", "Gymnasium, tuned, frames per CPU-s", "Ours, frames per CPU-s", "Ratio"], rows)
 
 
 def states(repeats: int = 3) -> None:

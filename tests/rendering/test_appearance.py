@@ -120,8 +120,8 @@ def test_markers_are_left_out_with_their_shadows(scene):
 )
 def test_the_default_view_passes_over_a_camera_that_misses_the_agent(scene, useless):
     world = f'{FLOOR}{useless}<body pos="0 0 .3">{SLIDE}<geom size=".2"/></body>'
-    assert agent_in(scene(world, camera=0)).mean() < 0.002
-    assert agent_in(scene(world)).mean() > 0.03
+    assert agent_in(scene(world, camera=0)).sum() <= 4
+    assert agent_in(scene(world)).sum() >= 20
 
 
 @pytest.mark.parametrize("own_camera", ["", '<camera pos="0 -2 1" xyaxes="1 0 0 0 .4 1"/>'])
@@ -150,3 +150,14 @@ def test_the_default_view_shows_a_whole_swing_from_a_side_that_tells_its_angles_
     assert not agent[:, [0, -1]].any() and not agent[:, :, [0, -1]].any()
     rows, columns = np.nonzero(agent.any(axis=0))
     assert min(np.ptp(rows), np.ptp(columns)) > 20
+
+
+def test_the_default_view_takes_in_a_small_agents_arena_and_its_objects(scene):
+    walls = "".join(f'<geom type="box" size=".02 .5 .05" pos="{x} 0 .05"/>' for x in (-0.5, 0.5))
+    block = '<body name="block" pos="0 -.6 .03"><freejoint/><geom type="box" size=".03 .03 .03"/></body>'
+    env = scene(f'{FLOOR}{walls}<body pos="0 0 .03">{SLIDE}<geom size=".03"/></body>{block}')
+    state = np.repeat(env.state, 3, axis=0)
+    state[:, 0] = (-0.4, 0, 0.4)
+    block_masks = masks(env, state) == 1 + env.mask_names.index("block")
+    assert block_masks[0].any() and (block_masks == block_masks[0]).all()
+    assert agent_in(env, state).any(axis=(1, 2)).all()

@@ -6,19 +6,22 @@ import mujoco
 import numpy as np
 from mujoco import mjtJoint
 
+from stable_worldmodel.envs.mujoco.parts import geom_boxes
 from stable_worldmodel.rendering.mujoco import materials
 from stable_worldmodel.rendering.mujoco.stage import FreeCamera, free_axes
 
 SHOWN_GROUPS = (np.arange(mujoco.mjNGROUP) < materials.VISIBLE_GROUPS).astype(np.uint8)
 
 _LEAST_SHOWN = 0.5
-_LEAST_SIZE = 0.08
+_LEAST_SIZE = 0.03
 """A model's own camera serves if it sees this share of the agent, and the agent spans this share of its view."""
 _POSES = 32
 _MOST_POINTS = 64
-_NEARBY = 8
+_NEARBY = 30
 """An object further off than this many times the agent's reach is left out of the view, and so is a longer slide."""
-_ROOM_TO_ROAM = 1.5
+_ROOM_TO_ROAM = 2.2
+_ARENA = 20
+"""In reaches: the least room about an agent that travels, and the most scenery that its view takes in."""
 _MARGIN = 1.1
 _TURNS = (0, 45, -45, 90, -90, 180)
 _ELEVATIONS = (-20, -45, -75)
@@ -116,8 +119,12 @@ def _fitted_camera(model: mujoco.MjModel, data: mujoco.MjData, subject: _Subject
     reach = reaches[subject.is_agent].max()
     nearby = reaches < _NEARBY * reach
     points, roams = _reachable(model, subject, longest_slide=2 * _NEARBY * reach)
+    radii = np.tile(subject.radii[nearby], len(points))
     points = points[:, nearby].reshape(-1, 3)
-    radii = np.tile(subject.radii[nearby], len(points) // nearby.sum())
+    if roams:
+        arena = _arena(model, data, middle, farthest=_ARENA * reach)
+        points = np.concatenate([points, arena])
+        radii = np.concatenate([radii, np.zeros(len(arena))])
     lookat = ((points - radii[:, None]).min(axis=0) + (points + radii[:, None]).max(axis=0)) / 2
     motions = _motions(model, subject)
     shape = start[subject.is_agent] - middle
@@ -138,6 +145,15 @@ def _fitted_camera(model: mujoco.MjModel, data: mujoco.MjData, subject: _Subject
             visible_shape = np.linalg.norm(shape @ axes[:2].T) / np.linalg.norm(shape) if shape.any() else 1.0
             scores.append(unhidden * (0.2 + min(_visible_motion(motions, axes), 0.6)) * visible_shape)
     return next(camera for camera, score in zip(cameras, scores, strict=True) if score >= _GOOD_ENOUGH * max(scores))
+
+
+def _arena(model: mujoco.MjModel, data: mujoco.MjData, middle: np.ndarray, farthest: float) -> np.ndarray:
+    """Corners of the fixed scenery, such as walls or a table, if all of it lies near `middle`."""
+    is_plane = model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)
+    scenery = materials.is_visible(model) & ~can_move(model)[model.geom_bodyid] & ~is_plane
+    low, high = geom_boxes(model, data)
+    corners = np.concatenate([np.where(picks, high, low)[scenery] for picks in np.ndindex(2, 2, 2)])
+    return corners if (np.abs(corners - middle) < farthest).all() else corners[:0]
 
 
 def _visible_motion(motions: list[np.ndarray], axes: np.ndarray) -> float:

@@ -168,7 +168,7 @@ class Items:
         items["texture"] = NONE
         items["casts_shadow"] = True
         for number, part in enumerate(self._stage.parts):
-            members = {"geom": part.geoms, "flex": part.flexes, "skin": part.skins}.get(kind, [])
+            members = {"geom": part.geoms, "flex": part.flexes, "skin": part.skins}.get(kind, np.arange(0))
             items["part"][np.isin(numbers, members)] = number + 1
         of_items = materials.materials_of(model, kind)[numbers]
         for material in np.unique(of_items[of_items >= 0]):

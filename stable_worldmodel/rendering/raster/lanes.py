@@ -20,8 +20,10 @@ TILE = 4
 """The side of a tile, in pixels."""
 COUNT = TILE * TILE
 
-Floats = Ints = Mask = Any
-"""For annotations: lanes of float32, of int32, and of truth values."""
+# For annotations: lanes of float32, of int32, and of truth values.
+Floats = Any
+Ints = Any
+Mask = Any
 
 routine: Any = partial(njit, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 """The decorator of a function that only compiled code calls. It allocates nothing, so it counts no references."""

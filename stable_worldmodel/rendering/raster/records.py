@@ -27,6 +27,7 @@ ITEM = np.dtype(
     [
         ("position", "f8", 3),
         ("quaternion", "f8", 4),
+        ("mapping", "i8"),
         ("size", "f4", 3),  # half-sizes. A capsule's z leaves out its caps, and a plane's 0 means endless
         ("color", "f4", 4),  # with alpha 0, the item is left out
         ("specular", "f4"),
@@ -38,7 +39,6 @@ ITEM = np.dtype(
         ("mesh", "i2"),
         ("part", "i2"),  # its place in the frame's styles
         ("shape", "u1"),
-        ("mapping", "u1"),
         ("uniform", "?"),  # whether `repeat` counts per metre and not per item
         ("casts_shadow", "?"),
     ],

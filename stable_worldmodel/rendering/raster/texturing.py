@@ -3,8 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from stable_worldmodel.rendering.raster.atlas import on_cube
 from stable_worldmodel.rendering.raster.lanes import Floats, inlined, ints, load, maximum, minimum, sqrt, where
 from stable_worldmodel.rendering.raster.placing import Lens, Placed
@@ -62,7 +60,7 @@ def mapping_of(item: Any, style: Any, placed: Placed, assets: Assets) -> Mapping
     start_u = repeat_u / 2 if starts_at_corner else -0.5
     start_v = repeat_v / 2 if starts_at_corner else -0.5
     density = meshes_of(item, assets).details[item.mesh, 0].texture_density if item.shape >= MESH else 0.0
-    return Mapping(np.int64(item.mapping), to_texture, repeat_u, repeat_v, start_u, start_v, density)
+    return Mapping(item.mapping, to_texture, repeat_u, repeat_v, start_u, start_v, density)
 
 
 @inlined

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections import namedtuple
 from typing import Any, NamedTuple
 
 from numba.extending import overload
@@ -9,16 +10,10 @@ from numba.extending import overload
 from stable_worldmodel.rendering.raster.lanes import Floats, Mask, floats, inlined, maximum, minimum, sqrt, where
 
 
-class Vec(NamedTuple):
-    """`+`, `-` and `*` act on each component. A number may stand on the right of `*`."""
-
-    x: Any
-    y: Any
-    z: Any
-
-
+Vec: Any = namedtuple("Vec", ["x", "y", "z"])
+"""In compiled code, `+`, `-` and `*` act on each component, and a number may stand on their right."""
 Vector = Any
-"""For annotations: a `Vec`, whose operators mean something else to a type checker."""
+"""A `Vec`, in annotations. A type checker would take its operators for those of a tuple."""
 
 
 class Matrix(NamedTuple):

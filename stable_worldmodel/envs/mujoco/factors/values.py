@@ -35,7 +35,7 @@ class Values:
 
     def varies(self, key: str) -> bool:
         """Whether any frame is off the default."""
-        return self.has(key) and np.count_nonzero(self._factors[key] != self._declared[key].init_value) > 0
+        return self.has(key) and bool(np.count_nonzero(self._factors[key] != self._declared[key].init_value))
 
     @property
     def steps(self) -> np.ndarray:
