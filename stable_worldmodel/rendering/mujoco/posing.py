@@ -120,7 +120,7 @@ def _pose(steps: np.ndarray, model: int, data: int, inputs: Any, floats: Any, in
         for field in range(len(live)):
             _copy(given[field][row % len(given[field])], live[field])
         for step in steps:
-            _call(step, model, data)
+            _call(step, model, data)  # type: ignore[call-arg]
         for field in range(len(floats[0])):
             _copy(floats[0][field], floats[1][field][row])
         for field in range(len(integers[0])):

@@ -47,7 +47,7 @@ class Cords:
         count = len(items)
         rows = np.arange(count)[:, None, None]
         exists = self._links < poses.ten_wrapnum[:, self.tendons] - 1
-        points = np.where(exists, poses.ten_wrapadr[:, self.tendons] + self._links, 0)[..., None] + (0, 1)
+        points = np.where(exists, poses.ten_wrapadr[:, self.tendons] + self._links, 0)[..., None] + np.arange(2)
         exists &= (poses.wrap_obj.reshape(count, -1)[rows, points] != _PULLEY).all(axis=-1)
         items["color"][:, : len(self.tendons), 3] *= exists
 

@@ -104,7 +104,7 @@ def _emits(typer: Callable[..., Any]) -> Callable[[Callable[[_Call], Any]], Any]
 
 def _kind(*operands: types.Type) -> _Lanes | None:
     """The one kind of lanes among the operands, if all others are plain numbers."""
-    kinds = {operand for operand in operands if not isinstance(operand, types.Number)}
+    kinds: set[Any] = {operand for operand in operands if not isinstance(operand, types.Number)}
     return kinds.pop() if len(kinds) == 1 and kinds <= {_FLOATS, _INTS, _MASK} else None
 
 

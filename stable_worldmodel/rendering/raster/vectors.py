@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections import namedtuple
 from typing import Any, NamedTuple
 
 from numba.extending import overload
@@ -10,7 +9,13 @@ from numba.extending import overload
 from stable_worldmodel.rendering.raster.lanes import Floats, Mask, floats, inlined, maximum, minimum, sqrt, where
 
 
-Vec: Any = namedtuple("Vec", ["x", "y", "z"])
+class _Vec(NamedTuple):
+    x: Any
+    y: Any
+    z: Any
+
+
+Vec: Any = _Vec
 """In compiled code, `+`, `-` and `*` act on each component, and a number may stand on their right."""
 Vector = Any
 """A `Vec`, in annotations. A type checker would take its operators for those of a tuple."""

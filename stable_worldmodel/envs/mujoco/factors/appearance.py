@@ -39,7 +39,8 @@ class Appearance:
         self._backgrounds = backgrounds
         self._own_colors = np.array([part.color for part in stage.parts], np.uint8).reshape(-1, 3)
         self._own_sky = materials.sky_color(stage.model)
-        self._gives_way = np.array([part.name in _BEHIND and sky_share < _LEAST_SKY for part in stage.parts], bool)
+        replaced = _BEHIND if sky_share < _LEAST_SKY else ("background",)
+        self._gives_way = np.array([part.name in replaced for part in stage.parts], bool)
 
         self.factors: dict[str, spaces.Factor] = {}
         for part in stage.parts:
