@@ -276,6 +276,12 @@ def test_a_packed_scene_is_the_same_model_once_its_folder_is_gone(project, tmp_p
     assert Scene.read(path).digest == scene.digest
 
 
+@pytest.mark.parametrize("name", ["main.mjcf", "MAIN.XML"])
+def test_a_file_loads_under_any_of_its_suffixes_and_with_a_byte_order_mark(project, name):
+    (project / "scenes" / name).write_bytes(b"\xef\xbb\xbf" + (project / "scenes/main.xml").read_bytes())
+    assert swm.World(project / "scenes" / name, image_shape=None).envs.model.nmesh == 2
+
+
 @pytest.mark.parametrize(
     ("name", "old", "new", "same"),
     [

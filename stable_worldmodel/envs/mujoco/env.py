@@ -113,6 +113,8 @@ class MujocoEnv(ModelEnv):
         frame_skip = frame_skip or max(round(_STEP_SECONDS / model.opt.timestep), 1)
         self.setup(spec, model, found, frame_skip, Picture(camera, renderer, backgrounds, tuple(hidden)))
 
+        if not self._moving_bodies:
+            raise ValueError("markers hides every body that moves.")
         self._reset_noise = reset_noise
         if type(self).advance is MujocoEnv.advance:  # otherwise an action may mean something else
             self.policies = {"default": ExplorePolicy, **self.policies}

@@ -16,22 +16,26 @@ def load_model(path: Path) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
         raise ValueError(f"There is no MJCF file {path}.")
     try:
         with quiet():
-            spec = _from_urdf(path) if _is_urdf(path) else mujoco.MjSpec.from_file(str(path))
+            spec = _read(path)
             spec.option.enableflags &= ~int(mujoco.mjtEnableBit.mjENBL_SLEEP)  # no state holds what sleeps
             return spec, spec.compile()
     except ValueError as error:
         raise ValueError(f"MuJoCo cannot load {path}: {error}") from error
 
 
-def _is_urdf(path: Path) -> bool:
-    text = path.read_bytes()
-    return b"<robot" in text and b"</robot>" in text
+def _read(path: Path) -> mujoco.MjSpec:
+    if path.suffix == ".xml" and b"</robot>" not in path.read_bytes():
+        return mujoco.MjSpec.from_file(str(path))
+    # MuJoCo knows no other suffix for MJCF, and does not find the meshes of ROS packages.
+    scene = Scene.read(path)
+    spec = mujoco.MjSpec.from_string(scene.xml.decode(), include=dict(scene.files), assets=dict(scene.files))
+    if scene.xml.startswith(b"<robot"):
+        _add_servos(spec)
+    return spec
 
 
-def _from_urdf(path: Path) -> mujoco.MjSpec:
+def _add_servos(spec: mujoco.MjSpec) -> None:
     """URDF has no actuators, so each joint gets a position servo, critically damped and within its effort limit."""
-    scene = Scene.read(path)  # which finds the meshes of ROS packages
-    spec = mujoco.MjSpec.from_string(scene.xml.decode(), assets=dict(scene.files))
     spec.compiler.fusestatic = False  # or the base would be the world, whose contacts no parent filter removes
     model = spec.compile()
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
@@ -47,4 +51,3 @@ def _from_urdf(path: Path) -> mujoco.MjSpec:
     touching = {tuple(sorted(bodies)) for bodies in model.geom_bodyid[data.contact.geom].tolist()}
     for first, second in sorted(touching):
         spec.add_exclude(bodyname1=model.body(first).name, bodyname2=model.body(second).name)
-    return spec

@@ -19,6 +19,7 @@ MAX_SCENE_BYTES = 64 * 2**20
 _MAX_FILES = 10_000
 _SUFFIXES = (".xml", ".mjcf", ".urdf")
 _FOLDER_SETTINGS = ("meshdir", "texturedir", "assetdir", "strippath")
+_SKIPPED = re.compile(r"<!--.*?(-->|\Z)|<\?.*?(\?>|\Z)|<!DOCTYPE[^>\[<]*>", re.DOTALL)
 _PLAIN_NAME = r"[^/\\:\x00-\x1f]{0,200}[^/\\:\x00-\x1f. ]"
 _STORED_NAME = re.compile(rf"(?P<digest>[0-9a-f]{{32}})(\.xml|/{_PLAIN_NAME})")
 
@@ -145,7 +146,7 @@ def _parse(content: bytes, source: object) -> Element:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
         text = content.decode("latin-1")
-    text = re.sub(r"<!--.*?(-->|\Z)|<\?.*?(\?>|\Z)|<!DOCTYPE[^>\[<]*>", "", text, flags=re.DOTALL)
+    text = _SKIPPED.sub(lambda match: "\n" * match[0].count("\n"), text)  # so that an error names the right line
     if "<!DOCTYPE" in text:
         raise ValueError(f"{source} defines XML entities, which MuJoCo does not read.")
     text = re.sub(r"""(=\s*(?:"[^"]*"|'[^']*'))(?=\w)""", r"\1 ", text)
@@ -154,9 +155,12 @@ def _parse(content: bytes, source: object) -> Element:
     text = re.sub(r"""\sxmlns\s*=\s*("[^"]*"|'[^']*')""", "", text)
     text = re.sub(r"<(/?\w+):", r"<\1_", text)
     try:
-        return ElementTree.fromstring(f"<file>{text}</file>")[0]
-    except (ElementTree.ParseError, IndexError) as error:
+        elements = ElementTree.fromstring(f"<file>{text}</file>")
+    except ElementTree.ParseError as error:
         raise ValueError(f"{source} is not an XML file: {error}.") from error
+    if not len(elements):
+        raise ValueError(f"{source} is not an XML file: it holds no element.")
+    return elements[0]
 
 
 def _canonical(root: Element) -> bytes:
