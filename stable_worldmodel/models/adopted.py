@@ -1,7 +1,9 @@
 """Any network with `encode` and `predict`, behind the interface of a WorldModel. `swm.adopt` makes these."""
 
 import math
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn
 
 import torch
 from torch import Tensor
@@ -20,6 +22,22 @@ Memory = Literal["none", "own", "latents", "latents and actions"]
 - `latents`: the last `history` latents, (batch, history, ...), and an action block.
 - `latents and actions`: those, and the action block that follows each, (batch, history, block size).
 """
+
+
+@dataclass(frozen=True)
+class AwaitingEnv:
+    """A network that was adopted with neither data nor an env, so that nothing says yet what it reads and how it acts.
+
+    An evaluator completes it, as `in_env(env=..., env_kwargs=...)`.
+    """
+
+    in_env: Callable[..., Any]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"This adopted network has no `{name}` until its env is known. Pass `data` or `env` to `adopt`, "
+            "or give it to an OODEvaluator that has an env."
+        )
 
 
 class Adopted(WorldModel):

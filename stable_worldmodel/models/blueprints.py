@@ -58,8 +58,8 @@ def build_network(blueprint: Blueprint) -> nn.Module:
 def _from_structure(blueprint: Blueprint) -> nn.Module:
     kind = _find_class(blueprint["module"], blueprint["class"])
     module = kind.__new__(kind)
-    lightning_bases = [base for base in kind.__mro__ if base.__name__ == "LightningModule"]
-    (lightning_bases or [nn.Module])[0].__init__(module)
+    library_base: Any = next((base for base in kind.__mro__ if base.__name__ == "LightningModule"), nn.Module)
+    library_base.__init__(module)
     for name, value in blueprint["settings"].items():
         decoded = _decoded(value)
         if isinstance(decoded, Tensor):
@@ -92,8 +92,9 @@ def _encoded(value: Any) -> Any:
         return {"spec": to_json(value)}
     if type(value) is Tensor and value.numel() <= _LARGEST_CONSTANT:
         return {"tensor": value.tolist(), "dtype": _dtype_name(value)}
-    if callable(value) and getattr(F, getattr(value, "__name__", ""), None) is value:
-        return {"function": value.__name__}
+    name = getattr(value, "__name__", "")
+    if callable(value) and getattr(F, name, None) is value:
+        return {"function": name}
     raise TypeError(f"{type(value).__name__} is not plain data")
 
 

@@ -3,8 +3,9 @@
 import json
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ from torch import Tensor, nn
 
 from stable_worldmodel._internal.settings import Count, ImageShape, typed
 from stable_worldmodel.data.identity import TrainedOn
+from stable_worldmodel.data.reader import EpisodeReader
 from stable_worldmodel.data.seen import Seen
+from stable_worldmodel.episode import holds_images
 from stable_worldmodel.models import Batch, ModelCard, Spec, Split, WorldModel, add_heads
-from stable_worldmodel.models.adopted import Adopted, Memory
+from stable_worldmodel.models.adopted import Adopted, AwaitingEnv, Memory
 from stable_worldmodel.models.blueprints import by_constructor, by_structure
 from stable_worldmodel.trainers import health
 from stable_worldmodel.trainers.assembly import recipe_plan, require_same_spec
@@ -46,7 +49,7 @@ def adopt(
     image_shape: ImageShape | None = None,
     state_column: str | None = None,
     arguments: dict[str, Any] | None = None,
-) -> WorldModel:
+) -> "WorldModel | AwaitingEnv":
     """Make a trained network a WorldModel, with a probe and a card. It shares the network, in eval mode.
 
     Args:
@@ -54,9 +57,11 @@ def adopt(
             shape, and `predict(latent, action)`. Or a WorldModel, or its WorldModelModule.
         data: what it was trained on: the data module, or a dataset whose frames it saw as they are stored.
         env: in place of data, an env in which to fit the probe. What the network saw is then unknown.
+            With neither, the result can only be given to an evaluator, which then names the env.
         env_kwargs: of that env.
         history: how many frames `predict` reads; by default the network's attribute of that name, or 1.
-        observations: the columns that it reads. This and the next three are for a dataset or an env.
+        observations: the columns that it reads, by default those that `encode` looks up.
+            This and the next three are for a dataset or an env.
         frameskip: env steps per step of the network.
         image_shape: of the images that it reads.
         state_column: the column of true states that its predictions are scored against.
@@ -75,21 +80,43 @@ def adopt(
     reading: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     earlier_card = network.card if isinstance(network, WorldModel) else None
 
+    if data is None and env is None:
+        return AwaitingEnv(partial(adopt, network, history=history, arguments=arguments, **reading))
     if isinstance(data, WorldDataModule):
         if reading:
             raise ValueError(f"The data module decides {', '.join(reading)}; pass that to it.")
         model = _adopted(network, data, history, arguments)
     else:
         reading = reading_of(network) | reading
-        with (
-            _dataset(data, env, env_kwargs, reading) as path,
-            closing(WorldDataModule(path, restyle=False, **reading)) as clips,
-        ):
-            model = _adopted(network, clips, history, arguments)
-            model.card = _trained_on_unknown(model.card) if data is None else _trained_on_all(model.card, clips.source)
+        with _dataset(data, env, env_kwargs, reading) as path:
+            if "observations" not in reading:
+                reading["observations"] = _columns_looked_up(network, path)
+            with closing(WorldDataModule(path, restyle=False, **reading)) as clips:
+                model = _adopted(network, clips, history, arguments)
+                model.card = _trained_on_all(model.card, clips.source) if data else _trained_on_unknown(model.card)
     if earlier_card is not None:
         model.card = remembering(model.card, earlier_card)
     return model
+
+
+@torch.no_grad()
+def _columns_looked_up(network: Any, path: str | Path) -> list[str] | None:
+    """Those that `encode` asks an observation for. None if it goes through all entries, or fails."""
+
+    class Observation(dict):
+        def __missing__(self, name: str) -> Tensor:
+            values = torch.as_tensor(episodes.read(name, [0, 1]), device=_device_of(network))
+            self[name] = values if holds_images(episodes.columns[name]) else values.float()
+            return self[name]
+
+    observation = Observation()
+    with EpisodeReader(path) as episodes, suppress(*_ERRORS_OF_MISFIT):
+        network.eval().encode(observation)
+    return list(observation) or None
+
+
+def _device_of(network: nn.Module) -> torch.device:
+    return next((tensor.device for tensor in network.state_dict().values()), torch.device("cpu"))
 
 
 def _trained_on_unknown(card: ModelCard) -> ModelCard:
@@ -111,10 +138,7 @@ def _dataset(
     if data is not None:
         yield data
         return
-    if env is None:
-        raise ValueError(
-            "adopt needs `data`, or without any an `env`, to learn what the network reads and how it acts."
-        )
+    assert env is not None
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "probe.h5"
         shape = reading.get("image_shape", "auto")
@@ -147,7 +171,7 @@ def _wrapped(network: Any, data: WorldDataModule, history: int, arguments: Mappi
     for method in ("encode", "predict"):
         if not callable(getattr(network, method, None)):
             raise ValueError(f"{type(network).__name__} has no method `{method}`, which an adopted network needs.")
-    device = next((tensor.device for tensor in network.state_dict().values()), torch.device("cpu"))
+    device = _device_of(network)
     clips = data.sampler.sample(ClipLayout(frames=history + 1), _TRIAL_CLIPS)
     clips = {key: values.to(device) for key, values in clips.items()}
     model = _that_predicts(network, data.spec, clips, history)

@@ -111,6 +111,12 @@ def _is_unfitted(normalizer: Normalizer) -> bool:
     return bool((normalizer.mean == 0).all() and (normalizer.std == 1).all())
 
 
+def prepared_stages(model: WorldModel) -> set[str]:
+    """The stages whose `prepare` has run, to be added to. A second call would move what trained weights rely on."""
+    trained = model.card.training.stages if model.card.training else ()
+    return vars(model).setdefault("_prepared_stages", set(trained))
+
+
 def all_stages(model: WorldModel) -> list[Stage]:
     """The model's own, then one for each head."""
     stages = [*model.stages(), *(model.heads[head].stage(model) for head in model.card.heads)]

@@ -107,7 +107,8 @@ class WorldDataModule(L.LightningDataModule):
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned process opens the file and makes the simulator for itself."""
-        return vars(self) | {"source": None, "sampler": None, "stage": None, "_loaders": {}, "_cached_model": None}
+        of_this_process = ("source", "sampler", "trainer", "stage", "_cached_model")
+        return vars(self) | dict.fromkeys(of_this_process) | {"_loaders": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -18,6 +18,7 @@ from stable_worldmodel._internal.progress import progress_bar
 from stable_worldmodel.models import Stage, WorldModel
 from stable_worldmodel.models.running import has_fast_bf16
 from stable_worldmodel.trainers import preflight
+from stable_worldmodel.trainers.assembly import prepared_stages
 from stable_worldmodel.trainers.callbacks import EarlyHealth, Progress, Resumable
 from stable_worldmodel.trainers.cluster import Cluster
 from stable_worldmodel.trainers.config import TrainConfig
@@ -102,6 +103,7 @@ class StageFitter:
         finished = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
         self.model.load_state_dict(finished["weights"])
         self.steps_taken[stage.name] = finished["steps"]
+        prepared_stages(self.model).add(stage.name)
         return True
 
     def _leaders_file(self, path: Path) -> bytes | None:
@@ -124,6 +126,7 @@ class StageFitter:
     def _fit(self, stage: Stage) -> bool:
         """False if `stop_after` has paused the stage."""
         module = WorldModelModule(self.model, stage, seed=self.config.seed, compile=self.config.compile)
+        module.keeps_card = False
         steps = self._set_epochs(stage)
         pause_at = None if self.config.stop_after is None else self.config.stop_after - self.steps_done
         resumable = Resumable(self.folder.checkpoint(stage.name), last_step=steps, pause_at=pause_at)
@@ -174,6 +177,8 @@ class StageFitter:
         }
         if "check_val_every_n_epoch" in self.user_arguments:
             del usual["val_check_interval"]
+        if isinstance(self.user_arguments.get("val_check_interval"), float):  # a share of an epoch
+            del usual["check_val_every_n_epoch"]
         fixed: dict[str, Any] = {
             "accelerator": self.cluster.device.type,
             "devices": self.cluster.devices,

@@ -1,4 +1,4 @@
-"""`WorldModelModule`: the LightningModule that trains one stage of any WorldModel."""
+"""`WorldModelModule`: the LightningModule that trains any WorldModel."""
 
 import math
 import zlib
@@ -12,10 +12,19 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from stable_worldmodel._internal import checks
-from stable_worldmodel._internal.records import from_json, to_json
-from stable_worldmodel.models import Batch, Losses, Spec, Stage, WorldModel, build_model
-from stable_worldmodel.trainers.assembly import SAMPLE_CLIPS, all_stages, fit_to_data, new_model
+from stable_worldmodel.models import Batch, Losses, ModelCard, Stage, WorldModel, build_model, model_name
+from stable_worldmodel.trainers.assembly import (
+    SAMPLE_CLIPS,
+    all_stages,
+    fit_to_data,
+    new_model,
+    prepared_stages,
+    recipe_plan,
+)
+from stable_worldmodel.trainers.cards import describing, remembering
 from stable_worldmodel.trainers.datamodule import WorldDataModule
+from stable_worldmodel.trainers.health import fit_probe
+from stable_worldmodel.trainers.joint import JOINT, joint_stage
 from stable_worldmodel.trainers.optimizers import as_one_optimizer, usual_optimizer
 
 MAX_GRADIENT_NORM = 1.0
@@ -28,7 +37,7 @@ class WorldModelModule(L.LightningModule):
 
     Args:
         model: a WorldModel; or its name or class, which is then built to fit the Trainer's WorldDataModule.
-        stage: the stage to train, or its name. A model with one stage needs none.
+        stage: the stage to train, or its name. By default all of the model's own stages train at once.
         model_args: arguments of the model's class.
         learning_rate: the peak rate, in place of the stage's.
         seed: of the weights, if they are made here, and of dropout and the like.
@@ -36,6 +45,7 @@ class WorldModelModule(L.LightningModule):
 
     Attributes:
         model: the WorldModel, from the start of `fit` on.
+        keeps_card: whether a fit notes its data on the model's card, and fits its probe anew. `train` does both itself.
     """
 
     model: WorldModel
@@ -62,7 +72,7 @@ class WorldModelModule(L.LightningModule):
         self.learning_rate = learning_rate
         self.seed = seed
         self.compiles = compile
-        self._restored_stage: str | None = None
+        self.keeps_card = True
         self._frozen: list[nn.Parameter] = []
 
     # Before the first step
@@ -74,13 +84,23 @@ class WorldModelModule(L.LightningModule):
             if data is None:
                 raise ValueError("A model can be built from its name or class only for a WorldDataModule.")
             self.model = new_model(self._model_kind, data, self._model_args, heads=(), seed=self.seed)
+        prepared_stages(self.model)  # noted before the card changes
         self.stage = self._chosen_stage()
         if data is not None:
             fit_to_data(self.model, data)
             data.stage = self.stage
+        if data is not None and stage == "fit" and self.keeps_card:
+            self._note_on_card(data)
         self._loss = torch.compile(self.stage.loss) if self.compiles else self.stage.loss
         self._trained = self._freeze_the_rest()
         self.save_hyperparameters({"model": self.model.card.model, "stage": self.stage.name, "seed": self.seed})
+
+    def _note_on_card(self, data: WorldDataModule) -> None:
+        """So that no evaluation of this model, or of a checkpoint, takes its training episodes for held out."""
+        earlier = self.model.card
+        plan = earlier.plan or recipe_plan(self.model, data)
+        card = replace(describing(earlier, data), plan=plan, training=None, health=None, cost=None)
+        self.model.card = remembering(card, earlier)
 
     @property
     def _data(self) -> WorldDataModule | None:
@@ -89,14 +109,9 @@ class WorldModelModule(L.LightningModule):
 
     def _chosen_stage(self) -> Stage:
         stage = self._asked_stage
-        if stage is None:
-            stage, *later = self.model.stages()
-            if later:
-                names = ", ".join(each.name for each in [stage, *later])
-                raise ValueError(
-                    f"{self.model.card.model} trains in stages: {names}. "
-                    "Fit a WorldModelModule(model, stage=NAME) for each in turn, or let `swm.train` do so."
-                )
+        if stage is None or stage == JOINT:
+            stages = self.model.stages()
+            stage = stages[0] if len(stages) == 1 else joint_stage(self.model, prepared_stages(self.model))
         elif isinstance(stage, str):
             by_name = {each.name: each for each in all_stages(self.model)}
             stage = by_name[checks.choose("stage", stage, by_name)]
@@ -156,7 +171,7 @@ class WorldModelModule(L.LightningModule):
         self._cache_latents(steps=max(self.trainer.max_steps, self.stage.steps))
         if data is not None and not self.stage.cached and self.stage.name not in self.model.heads:
             data.forget_latents()  # this stage may change the encoder
-        if data is not None and self.stage.prepare and self._restored_stage != self.stage.name:
+        if data is not None and self.stage.prepare and self.stage.name not in prepared_stages(self.model):
             self._prepare(data.sampler.sample(data.layout, SAMPLE_CLIPS))
         self._gradient_norms = torch.zeros((), device=self.device)
         self.model.eval()
@@ -170,6 +185,8 @@ class WorldModelModule(L.LightningModule):
         self.model.eval()
         self._seed_torch("prepare")
         self.stage.prepare({key: values.to(self.device) for key, values in batch.items()})
+        stages = self.model.stages() if self.stage.name == JOINT else []
+        prepared_stages(self.model).update(stage.name for stage in [self.stage, *stages])
 
     def on_validation_start(self) -> None:
         self._cache_latents(steps=self.stage.steps)
@@ -246,29 +263,35 @@ class WorldModelModule(L.LightningModule):
 
     def on_train_end(self) -> None:
         self._require_finite()
+        data = self._data
+        probe = self.model.probe
+        if self.keeps_card and probe is not None and data and data.source.state_size == self.model.card.probed:
+            fit_probe(probe, self.model.eval(), data.sampler)  # the latents may have moved
 
     # Checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if hasattr(self, "_gradient_norms"):
             self._require_finite()
-        card = self.model.card
+        card = replace(self.model.card, model=model_name(type(self.model)))
         checkpoint["world_model"] = {
             "stage": self.stage.name,
-            "model": card.model,
-            "spec": to_json(card.spec),
-            "arguments": card.arguments,
-            "heads": list(card.heads),
-            "probed": card.probed,
+            "prepared": sorted(prepared_stages(self.model)),
+            "card": card.to_json(),
+            "episodes": card.episodes_json(),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Builds the model if there is none yet, so that `load_from_checkpoint` needs no data."""
         saved = checkpoint["world_model"]
-        self._restored_stage = saved["stage"]
+        card = ModelCard.from_json(saved["card"], saved["episodes"])
         if not hasattr(self, "model"):
-            spec = from_json(Spec, saved["spec"])
-            self.model = build_model(saved["model"], spec, saved["arguments"], saved["heads"], saved["probed"])
+            self.model = build_model(card.model, card.spec, card.arguments, card.heads, card.probed)
+        if not self.model.card.trained_on:
+            self.model.card = card
+        elif self.keeps_card:
+            self.model.card = remembering(self.model.card, card)
+        prepared_stages(self.model).update(saved["prepared"])
 
 
 class _TearDownOnError(L.Callback):

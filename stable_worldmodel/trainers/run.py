@@ -26,7 +26,7 @@ from stable_worldmodel.models import (
 )
 from stable_worldmodel.models.folder import WEIGHTS
 from stable_worldmodel.trainers import health, preflight
-from stable_worldmodel.trainers.assembly import complete_model, configured_stages, new_model
+from stable_worldmodel.trainers.assembly import complete_model, configured_stages, new_model, prepared_stages
 from stable_worldmodel.trainers.cards import describing, remembering
 from stable_worldmodel.trainers.config import TrainConfig
 from stable_worldmodel.trainers.datamodule import WorldDataModule
@@ -61,6 +61,7 @@ class Run:
         self.model = self._untrained_model()
         self.stages = configured_stages(self.model, config)
         self._check_stages()
+        prepared_stages(self.model)  # noted before the card names the stages to come
         self.model.card = self._card()
 
     def _untrained_model(self) -> WorldModel:
@@ -129,6 +130,7 @@ class Run:
             return self.cluster.from_leader(lambda: load_model(self.folder.path)).to(self.cluster.device)
         self.model.load_state_dict(self.cluster.from_leader(lambda: load_file(self.folder.path / WEIGHTS)))
         self.model.card = card
+        prepared_stages(self.model).update(stage.name for stage in self.stages)
         return self.model.eval()
 
     def _wandb_run(self) -> "AbstractContextManager[wandb.Run | None]":

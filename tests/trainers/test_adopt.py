@@ -108,7 +108,8 @@ def test_a_window_slides_as_the_network_expects(small_data):
 
 
 def test_right_dynamics_plan_and_predict_well_and_without_data_nothing_counts_as_seen():
-    model = swm.adopt(Physics(speed=5), env="swm/TwoRoom-v1", observations="state")
+    model = swm.adopt(Physics(speed=5)).in_env(env="swm/TwoRoom-v1")
+    assert model.spec.keys == ["state"]
     assert model.card.health.probe_share < 0.05
     suite = {"episodes": 12, "scenarios": [{"name": "slow", "variation_values": {"agent.speed": 4}}]}
     nominal, slow = swm.OODEvaluator(model, suite).run()["scenarios"]
@@ -153,9 +154,8 @@ def test_a_folder_imports_nothing_and_calls_no_other_constructor(small_data, tmp
     ("network", "settings", "message"),
     [
         (nn.Linear(1, 1), {}, "no method `encode`"),
-        (Physics(speed=5), {}, "observation {'pixels'"),
+        (Physics(speed=5), {"observations": "pixels"}, "observation {'pixels'"),
         (Recurrent(4), {"frameskip": 2}, "check `frameskip`"),
-        (Recurrent(4), {"data": None}, "`data`, or without any an `env`"),
     ],
 )
 def test_a_misfit_is_explained(network, settings, message, small_data):

@@ -78,6 +78,8 @@ def test_loggers_checkpoints_and_epochs_work_and_the_best_checkpoint_loads_witho
     loaded = WorldModelModule.load_from_checkpoint(best.best_model_path)
     (scores,) = trainer.validate(loaded, data, verbose=False)
     assert scores["val_loss"] == pytest.approx(min(losses["val_loss"]), rel=1e-5)
+    for model in (module.model, loaded.model):
+        assert model.card.trained_on.holds(data.source.whole).sum() == 57 and model.card.seen.looks == "restyled"
     swm.models.save_model(swm.adopt(loaded, data), tmp_path / "model")
     assert swm.load_model(tmp_path / "model").card.seen.looks == "restyled"
 
@@ -126,8 +128,6 @@ def test_each_of_a_models_own_optimizers_steps_once_a_step(small_data):
 
 def test_stages_are_fitted_in_turn_and_each_leaves_the_others_weights_alone(small_data):
     data = WorldDataModule(small_data, batch_size=8)
-    with pytest.raises(ValueError, match="encoder, dynamics"):
-        fit(WorldModelModule("parts"), data, max_steps=2)
     first = WorldModelModule("parts", stage="encoder")
     fit(first, data, max_steps=2)
     model = first.model
@@ -138,3 +138,15 @@ def test_stages_are_fitted_in_turn_and_each_leaves_the_others_weights_alone(smal
     changed = {name.split(".")[0] for name, weights in model.state_dict().items() if not weights.equal(before[name])}
     assert "dynamics" in changed and "encoder" not in changed and "latent" in keys
     assert all(weights.requires_grad for weights in model.parameters())
+
+
+def test_without_a_stage_all_stages_learn_in_one_fit_and_a_second_fit_builds_on_it(small_data):
+    data = WorldDataModule(small_data, num_steps=4, frameskip=5, batch_size=16)
+    module = WorldModelModule("parts", model_args={"width": 32, "depth": 1})
+    checks = {"num_sanity_val_steps": 0, "limit_val_batches": 1}
+    (before,) = fit(module, data, max_steps=1, **checks).validate(module, data, verbose=False)
+    whitening = module.model.whiten.axes.clone()
+    (after,) = fit(module, data, max_steps=30, **checks).validate(module, data, verbose=False)
+    for name in ("val_encoder_features", "val_dynamics_prediction"):
+        assert after[name] < 0.8 * before[name], name
+    assert whitening.any() and module.model.whiten.axes.equal(whitening)
