@@ -28,7 +28,7 @@ class WorldModel(nn.Module):
 
     Attributes:
         history: how many frames `begin` reads.
-        tokens: how many tokens one prediction works on. The planner sizes its batches by it.
+        tokens_per_step: how many tokens one prediction works on. The planner sizes its batches by it.
         plan: the planner settings that suit this model.
         predicts: False for a policy without dynamics, which only has `propose`.
         proposes_from_state: `propose` is given the whole state, and not only its latent.
@@ -40,7 +40,7 @@ class WorldModel(nn.Module):
 
     latent_size: int
     history = 1
-    tokens = 1
+    tokens_per_step = 1
     plan: Mapping[str, Any] = MappingProxyType({})
     predicts: ClassVar[bool] = True
     proposes_from_state: ClassVar[bool] = False
@@ -111,13 +111,15 @@ class WorldModel(nn.Module):
 
     def read_state(self, latents: Tensor) -> Tensor:
         """The probe's estimate of the true state, in the units in which predictions are scored."""
-        if self.probe is None:
+        if self.state_probe is None:
             raise ValueError("The model has no probe: it was made without a column of true states.")
-        return self.probe(latents)
+        return self.state_probe(latents)
 
     @property
-    def probe(self) -> Probe | None:
+    def state_probe(self) -> Probe | None:
         return getattr(self.heads, "probe", None)
+
+    probe = state_probe  # until its callers have moved
 
     @property
     def predicts_reward(self) -> bool:

@@ -69,13 +69,13 @@ class DinoWM(WindowModel):
         self.token_size = config.hidden_size + spec.vector_size
         self.latent_size = self.per_frame * self.token_size
         self.history = history
-        self.tokens = history * self.per_frame
+        self.tokens_per_step = history * self.per_frame
         self.plan = _CPU_SIZE_PLAN if patches <= _CPU_SIZE_PATCHES else _PAPER_PLAN
 
         width = self.token_size + _ACTION_WIDTH
         self.actions = nn.Linear(spec.block_size, _ACTION_WIDTH)
         blocks = [Block(width, heads, head_size, hidden, dropout) for _ in range(depth)]
-        self.predictor = Transformer(self.tokens, width, blocks, per_frame=self.per_frame)
+        self.predictor = Transformer(self.tokens_per_step, width, blocks, per_frame=self.per_frame)
 
     def _patch_features(self, images: Tensor) -> Tensor:
         maps = rearrange(images.float() / 255, "b h w c -> b c h w")

@@ -50,6 +50,6 @@ def upgraded_weights(model: WorldModel, stored: Mapping[str, Tensor]) -> dict[st
     for name, tensor in stored.items():
         old = next((prefix for prefix in renames if name.startswith(prefix)), None)
         weights[name if old is None else renames[old] + name.removeprefix(old)] = tensor
-    if model.probe is not None:
-        weights |= {"heads.probe.low": model.probe.low, "heads.probe.high": model.probe.high}
+    if model.state_probe is not None:
+        weights |= {"heads.probe.low": model.state_probe.low, "heads.probe.high": model.state_probe.high}
     return weights

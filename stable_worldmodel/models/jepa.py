@@ -65,7 +65,7 @@ class JEPA(WindowModel):
         super().__init__(spec)
         self.latent_size = latent_size
         self.history = history
-        self.tokens = history
+        self.tokens_per_step = history
         self.residual = residual
         encoder_width = encoder_width or width
         projector_hidden = projector_hidden or hidden

@@ -63,7 +63,7 @@ def chunk_sizes(model: WorldModel, planner: Planner) -> ChunkSizes:
 
     weights = sum(parameter.numel() for parameter in model.parameters())
     rows_in_memory = max(budget.memory // _row_bytes(model, planner), 1)
-    tokens_per_frame = max(model.tokens // model.history, 1)
+    tokens_per_frame = max(model.tokens_per_step // model.history, 1)
     rows_of_work = int(budget.work // (1 + weights * tokens_per_frame))
     episodes = min(budget.rows, rows_of_work, rows_in_memory) // samples
     return ChunkSizes(episodes=min(max(episodes, 1), budget.episodes), rows=rows_in_memory, padded=weights > 0)
@@ -77,4 +77,4 @@ def _row_bytes(model: WorldModel, planner: Planner) -> int:
         per_token += 2 * horizon * sum(widths)  # every step's activations are kept
     # The window of latents, and the predicted ones: listed, stacked, and less the goal.
     latents = (2 * model.history + 3 * horizon) * model.latent_size
-    return _FLOAT * (model.tokens * per_token + latents)
+    return _FLOAT * (model.tokens_per_step * per_token + latents)

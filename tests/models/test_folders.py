@@ -4,6 +4,7 @@ import json
 import runpy
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -176,3 +177,16 @@ def test_galilai_checkpoint_is_read_as_weights_only(tmp_path):
     with pytest.raises(ValueError, match="plain state dict"):
         swm.load_model(folder, actions=ACTIONS)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_model_carries_its_scene(tmp_path):
+    pytest.importorskip("mujoco")
+    scene = tmp_path / "slider.xml"
+    body = '<body><joint name="x" type="slide" range="-1 1"/><geom size=".1"/></body>'
+    scene.write_text(f'<mujoco><worldbody>{body}</worldbody><actuator><motor joint="x"/></actuator></mujoco>')
+    model = build_model("ensemble", Spec(vectors={"x": 1}))
+    with swm.World(scene, image_shape=None) as world:
+        model.card = replace(model.card, world=world.to_settings())
+    save_model(model, tmp_path / "m")
+    scene.unlink()
+    assert read_card(tmp_path / "m").world.make_env().single_action_space.shape == (1,)

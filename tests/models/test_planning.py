@@ -202,7 +202,7 @@ class Wide(WorldModel):
 
     latent_size = 196 * 384
     history = 3
-    tokens = 3 * 196
+    tokens_per_step = 3 * 196
 
     def __init__(self, spec):
         super().__init__(spec)
@@ -213,7 +213,7 @@ def test_chunks_of_a_model_with_many_tokens_fit_in_memory():
     model = Wide(Spec(vectors={"x": 1}, has_goal=True))
     sizes = chunks.chunk_sizes(model, planner_for(model, None, None, None, {"num_samples": 300}))
     assert sizes.episodes == 1
-    assert 1 <= sizes.rows < 2**29 / (4 * model.tokens * 2048)
+    assert 1 <= sizes.rows < 2**29 / (4 * model.tokens_per_step * 2048)
 
 
 @pytest.mark.parametrize("solver", ["cem", "gradient"])
