@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,7 @@ from stable_worldmodel.envs.views import MAIN_VIEW, View
 from stable_worldmodel.episode import STEP, Arrays, LazyColumn
 from stable_worldmodel.policy import exploration_policy
 from stable_worldmodel.variation import Factors, Variation, take
+from stable_worldmodel.wrapper.default import all_finite
 
 
 class Simulator(BatchEnv):
@@ -75,6 +77,20 @@ class Simulator(BatchEnv):
     def positions(self, state: np.ndarray) -> np.ndarray:
         """The quantities, in one unit, in which a model's predictions are scored."""
         return self.describe(state)["state"]
+
+    def derived(self, function: Callable[[Factors], np.ndarray], factors: Factors) -> np.ndarray:
+        """`function(factors)`, which is not computed again at each step of the running episodes. Only read it."""
+        if factors is not vars(self).get("factors"):
+            return function(factors)
+        source, values = self._derived.get(function, (None, None))
+        if source is not factors or values is None:
+            values = function(factors)
+            self._derived[function] = factors, values
+        return values
+
+    @cached_property
+    def _derived(self) -> dict[Callable, tuple[Factors, np.ndarray]]:
+        return {}
 
     # States that the user gives
 
@@ -224,7 +240,7 @@ class Simulator(BatchEnv):
         before = self.state
         after = self.advance(before, actions, self.factors, active & ~self._diverged_at_start)
         diverged = None
-        if not np.isfinite(after).all() or self._diverged_at_start.any():
+        if not all_finite(after) or np.count_nonzero(self._diverged_at_start):
             diverged = active & (self._diverged_at_start | ~np.isfinite(after).all(1))
             active = active & ~diverged
         self.state = np.where(active[:, None], after, before)
@@ -235,7 +251,7 @@ class Simulator(BatchEnv):
     def _judged_by_goal(self, own: Outcome) -> Outcome:
         """Reaching the goal is success where the user has given one, and where the env has no success of its own."""
         always = self.has_goal and own.success is None
-        if self.goal is None or not (always or self.goal_given.any()):
+        if self.goal is None or not (always or np.count_nonzero(self.goal_given)):
             return own
         judged = self.goal_given | always
         reached = self.reached(self.state, self.goal, self.factors)

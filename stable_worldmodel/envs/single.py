@@ -9,7 +9,7 @@ from stable_worldmodel._internal import settings
 from stable_worldmodel._internal.streams import SeedCounter
 from stable_worldmodel.envs.making import make_batch
 from stable_worldmodel.envs.registry import is_scene_file, make_gymnasium
-from stable_worldmodel.variation import Factors
+from stable_worldmodel.variation import Factors, take
 from stable_worldmodel.wrapper.default import as_actions, labels, nest
 
 
@@ -28,6 +28,7 @@ class SingleEnv(gym.Env):
         self.render_mode = render_mode
         self._shape = settings.image_shape(resolution)
         self._seeds = SeedCounter()
+        self._labelled: Factors | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
@@ -44,10 +45,18 @@ class SingleEnv(gym.Env):
 
     def _report(self, success: np.ndarray | None) -> tuple[Any, dict]:
         observation = {key: values[0].copy() for key, values in self.batch.observation().items()}
-        info = {key: values[0].copy() for key, values in (self.batch.info() | labels(self.batch.factors)).items()}
+        info = {key: values[0].copy() for key, values in self.batch.info().items()} | self._labels()
         if success is not None:
             info["success"] = bool(success[0])
         return nest(observation, self.observation_space), info
+
+    def _labels(self) -> dict[str, Any]:
+        """Only the arrays among them are copied at each step, since nobody can write to a number."""
+        if self.batch.factors is not self._labelled:
+            self._labelled = self.batch.factors
+            self._own_labels = labels(take(self.batch.factors, 0))
+            self._arrays = {key: value for key, value in self._own_labels.items() if value.ndim}
+        return self._own_labels | {key: value.copy() for key, value in self._arrays.items()}
 
     def set_factors(self, changes: Factors) -> None:
         self.batch.set_factors(changes)

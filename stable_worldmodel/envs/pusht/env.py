@@ -20,7 +20,7 @@ from stable_worldmodel.envs.pusht.factors import (
     matches,
     start_block,
 )
-from stable_worldmodel.envs.pusht.physics import MAX_SPEED, STATE_SIZE, Physics
+from stable_worldmodel.envs.pusht.physics import MAX_SPEED, STATE_SIZE, Physics, settings_of
 from stable_worldmodel.envs.pusht.policies import ExpertPolicy, PusherPolicy
 from stable_worldmodel.envs.pusht.shapes import ARENA, INSIDE
 from stable_worldmodel.rendering.flat import Scene
@@ -29,6 +29,7 @@ from stable_worldmodel.variation import Factors
 MIN_PUSH = 25
 """An evaluation keeps the start/goal pairs whose block moves at least this far."""
 
+_PROPRIO = np.array([0, 1, 5, 6])
 _HEADING_ARM = 45
 _PARKING_GAP = 5
 _FASTEST = 4 * MAX_SPEED  # a block that is struck off-centre outruns the agent
@@ -125,13 +126,13 @@ class PushT(FlatSimulator):
         }
 
     def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
-        return self._physics.step(state, action, factors, active)
+        return self._physics.step(state, action, self.derived(settings_of, factors), active)
 
     def observe(self, state: np.ndarray, factors: Factors) -> Arrays:
         return self.describe(state)
 
     def describe(self, state: np.ndarray) -> Arrays:
-        return {"state": state[:, :7], "proprio": state[:, [0, 1, 5, 6]]}
+        return {"state": state[:, :7], "proprio": state.take(_PROPRIO, axis=1)}
 
     def positions(self, state: np.ndarray) -> np.ndarray:
         """Agent and block positions, and the block's heading as a point 45 px from its origin."""

@@ -54,15 +54,19 @@ _SETTINGS = (
 )
 
 
+def settings_of(factors: Factors) -> np.ndarray:
+    """One row per env, as `Physics.step` takes it."""
+    return np.array([factors[key] for key in _SETTINGS], float).T.copy()
+
+
 class Physics:
     """Not to be shared between threads."""
 
     def __init__(self) -> None:
         self._space = chipmunk.Space()
 
-    def step(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
+    def step(self, state: np.ndarray, action: np.ndarray, settings: np.ndarray, active: np.ndarray) -> np.ndarray:
         state = np.array(state, float, order="C")
-        settings = np.array([factors[key] for key in _SETTINGS], float).T.copy()
         _advance(state, np.array(action, float, order="C"), settings, active, self._space.handles)
         return state
 

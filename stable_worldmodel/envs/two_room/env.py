@@ -24,6 +24,18 @@ def _across_wall(start: np.ndarray, goal: np.ndarray, factors: Factors) -> np.nd
     return np.where(factors["wall.axis"] == 1, on_other_side[:, 0], on_other_side[:, 1])
 
 
+def _fixed_points(factors: Factors) -> np.ndarray:
+    """The observation, with the agent left at zero. A door that does not exist is at zero too."""
+    upright = factors["wall.axis"][:, None] == 1
+    points = np.zeros((len(upright), 2 + MAX_DOORS, 2), np.float32)
+    points[:, 1] = factors["target.position"]
+    doors = points[:, 2:]
+    doors[..., 0] = np.where(upright, CENTRE, factors["door.position"])
+    doors[..., 1] = np.where(upright, factors["door.position"], CENTRE)
+    doors[np.arange(MAX_DOORS) >= factors["door.number"][:, None]] = 0
+    return points.reshape(-1, 10)
+
+
 class TwoRoom(FlatSimulator):
     """The state is the agent's (x, y) in a 224 x 224 arena, y down; an action is its velocity over its speed.
 
@@ -85,19 +97,13 @@ class TwoRoom(FlatSimulator):
 
     def advance(self, state: np.ndarray, action: np.ndarray, factors: Factors, active: np.ndarray) -> np.ndarray:
         action = action.clip(-1, 1).astype(float)
-        return geometry.moved(geometry.layouts(factors), state.copy(), action).astype(float)
+        return geometry.moved(self.derived(geometry.layouts, factors), state.copy(), action).astype(float)
 
     def observe(self, state: np.ndarray, factors: Factors) -> Arrays:
-        """The points of agent, target and doors; a door that does not exist is at zero."""
-        points = np.empty((len(state), 2 + MAX_DOORS, 2), np.float32)
-        points[:, 0] = state
-        points[:, 1] = factors["target.position"]
-        upright = factors["wall.axis"][:, None] == 1
-        doors = points[:, 2:]
-        doors[..., 0] = np.where(upright, CENTRE, factors["door.position"])
-        doors[..., 1] = np.where(upright, factors["door.position"], CENTRE)
-        doors[np.arange(MAX_DOORS) >= factors["door.number"][:, None]] = 0
-        return {"observation": points.reshape(-1, 10)}
+        """The points of agent, target and doors."""
+        observation = self.derived(_fixed_points, factors).copy()
+        observation[:, :2] = state
+        return {"observation": observation}
 
     def describe(self, state: np.ndarray) -> Arrays:
         return {"state": state.astype(np.float32), "proprio": state.astype(np.float32)}
