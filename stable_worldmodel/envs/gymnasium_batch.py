@@ -103,8 +103,11 @@ class GymnasiumBatch(BatchEnv):
         return [each.env for each in self._copies]
 
     def _add_copies(self, count: int) -> None:
+        """Gymnasium checks only the first copy. Its checker would not survive the refusal of a large first seed."""
         with self._generators.borrowed():
-            self._copies += [_Copy(self._env_id, self._arguments, self._generators) for _ in range(count)]
+            for _ in range(count):
+                arguments = self._arguments | ({"disable_env_checker": True} if self._copies else {})
+                self._copies.append(_Copy(self._env_id, arguments, self._generators))
 
     def _name_observations(self, channels_last: bool, taken: Collection[str]) -> None:
         """The first copy has just been reset."""

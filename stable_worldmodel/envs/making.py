@@ -1,5 +1,6 @@
 """Envs and policies from their names."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,8 @@ from stable_worldmodel._internal import checks, settings
 from stable_worldmodel._internal.registry import already_imported, import_named, module_of, not_imported
 from stable_worldmodel.envs.batch import BatchEnv
 from stable_worldmodel.envs.gymnasium_batch import GymnasiumBatch
-from stable_worldmodel.envs.registry import is_scene_file, registered, registration_of, resolve
+from stable_worldmodel.envs.registry import gymnasium_arguments, is_scene_file, registered, registration_of, resolve
+from stable_worldmodel.envs.settings import BACKGROUNDS
 from stable_worldmodel.envs.simulator import Simulator
 from stable_worldmodel.policy import POLICIES, BasePolicy, as_policy
 
@@ -46,6 +48,22 @@ def make_batch(env_id: str | Path, /, **arguments: Any) -> BatchEnv:
                 raise ValueError(f"{env_id} is no Simulator, so it cannot draw {name}.")
             env.add_view(_VIEW_FLAGS[name])
     return env
+
+
+def recorded_arguments(name: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """An env's arguments in one spelling, so that records of one env agree, from whatever folder they are read."""
+    registration = registration_of(name)
+    if registration is None:
+        return gymnasium_arguments(name, arguments)
+    factory = registration.load()
+    known = [*settings.annotations_of(factory), *_VIEW_FLAGS]
+    recorded = {checks.find(key, known) or key: value for key, value in arguments.items()}
+    recorded = settings.foreign_arguments(factory, recorded)
+    for flag in recorded.keys() & _VIEW_FLAGS.keys() - settings.annotations_of(factory).keys():
+        recorded[flag] = settings.convert(flag, recorded[flag], bool)
+    if recorded.get(BACKGROUNDS) is not None:
+        recorded[BACKGROUNDS] = os.path.abspath(settings.convert(BACKGROUNDS, recorded[BACKGROUNDS], Path).expanduser())
+    return recorded
 
 
 def make_policy(env: BatchEnv, policy: Any = "default", arguments: Mapping[str, Any] | None = None) -> BasePolicy:

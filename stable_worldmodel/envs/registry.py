@@ -11,7 +11,7 @@ import gymnasium as gym
 
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.registry import Registry, import_named, load_plugins, module_of, not_imported
-from stable_worldmodel._internal.settings import foreign_arguments
+from stable_worldmodel._internal.settings import annotations_of, foreign_arguments
 from stable_worldmodel.envs.recipe import Recipe
 
 _SINGLE_ENV = "stable_worldmodel.envs.single:SingleEnv"
@@ -178,16 +178,20 @@ def _all_ids() -> list[str]:
     return list(dict.fromkeys([*REGISTRY, *gym.registry]))
 
 
+def gymnasium_arguments(env_id: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """With `no` as false. The id has been resolved."""
+    creator: Any = gym.spec(env_id).entry_point
+    if isinstance(creator, str):
+        creator = gym.envs.registration.load_env_creator(creator)
+    of_make = {name: value for name, value in arguments.items() if name in annotations_of(gym.make)}
+    typed = foreign_arguments(creator, arguments) if creator else dict(arguments)
+    return typed | foreign_arguments(gym.make, of_make)
+
+
 def make_gymnasium(env_id: str, /, **arguments: Any) -> gym.Env:
     """`gym.make`, with `no` as false and with errors that name their cause."""
     env_id = resolve(env_id)
     try:
-        creator: Any = gym.spec(env_id).entry_point
-        if isinstance(creator, str):
-            creator = gym.envs.registration.load_env_creator(creator)
-        arguments = foreign_arguments(gym.make, arguments)
-        if creator is not None:
-            arguments = foreign_arguments(creator, arguments)
-        return gym.make(env_id, **arguments)
+        return gym.make(env_id, **gymnasium_arguments(env_id, arguments))
     except (TypeError, KeyError, AssertionError, gym.error.Error) as error:
         raise ValueError(f"Cannot make {env_id}: {error}") from error

@@ -20,6 +20,9 @@ from stable_worldmodel.envs import registry
 if TYPE_CHECKING:
     from stable_worldmodel.envs.batch import BatchEnv
 
+BACKGROUNDS = "backgrounds"
+"""The argument by which an env takes a folder of pictures."""
+
 _FIELDS_OF_0_2 = ("env_name", "image_shape", "max_episode_steps", "shifts", "terminate_on_success")
 _RENDERER_OF_0_2 = "mujoco-warp"
 
@@ -64,6 +67,7 @@ class WorldSettings:
         renderer: what drew the frames. None is the env's default.
         origin: the module that registers the env, unless this package or Gymnasium does. It is never imported.
         scene: where `env_name` is the path of a scene file.
+        folders: the digest that the env's folder of backgrounds had when it was recorded, by its path.
     """
 
     env_name: str
@@ -76,17 +80,46 @@ class WorldSettings:
     renderer: str | None = None
     origin: str | None = None
     scene: StoredScene | None = None
+    folders: Mapping[str, str] = field(default_factory=dict)
 
     def make_env(self) -> "BatchEnv":
         """The env, with the recorded scene and renderer. If its module is not imported, the error says so."""
         from stable_worldmodel.envs.making import make_batch  # reading a record loads no simulator
 
         name = self.scene.locate(self.env_name) if self.scene else registry.resolve(self.env_name, self.origin)
+        self._require_same_backgrounds()
         env = make_batch(name, **self.env_kwargs)
         if self.renderer and "renderer" not in self.env_kwargs:
             env.use_renderer(self.renderer)
         env.prepare(self.max_episode_steps, self.channels_last, draws=self.image_shape is not None)
         return env
+
+    @property
+    def _backgrounds(self) -> str | None:
+        """The path of the folder. A Gymnasium env's argument of that name may mean anything."""
+        folder = self.env_kwargs.get(BACKGROUNDS)
+        return str(folder) if folder is not None and registry.registration_of(self.env_name) else None
+
+    def _require_same_backgrounds(self) -> None:
+        folder = self._backgrounds
+        if folder is None or folder not in self.folders:
+            return
+        if not Path(folder).expanduser().is_dir() or _backgrounds_digest(folder) != self.folders[folder]:
+            raise ValueError(
+                f"The backgrounds in {folder} have been moved or changed since they were recorded. "
+                "Put those pictures back, or a link to them."
+            )
+
+    def folder_digests(self) -> dict[str, str]:
+        """`folders`, for the present arguments."""
+        folder = self._backgrounds
+        return {} if folder is None else {folder: self.folders.get(folder) or _backgrounds_digest(folder)}
+
+    def _arguments_by_content(self) -> dict[str, Any]:
+        arguments = records.plain(self.env_kwargs)
+        if self._backgrounds is not None:
+            arguments[BACKGROUNDS] = f"pictures with the content {self.folder_digests()[self._backgrounds]}"
+        return arguments
 
     def import_origin(self) -> None:
         """For a worker of this program that was sent a live World's settings. Never call it on a file's."""
@@ -98,7 +131,7 @@ class WorldSettings:
         identity = {name: getattr(self, name) for name in _FIELDS_OF_0_2}
         if self.scene:
             identity["env_name"] = f"a scene with the content {self.scene.digest}"
-        return records.plain({**identity, "env_kwargs": self.env_kwargs})
+        return records.plain({**identity, "env_kwargs": self._arguments_by_content()})
 
     def same_env(self, other: "WorldSettings") -> bool:
         """Whether both make one env. A scene goes by its content where both know it."""
@@ -106,11 +139,14 @@ class WorldSettings:
             same_name = self.scene.digest == other.scene.digest
         else:
             same_name = self.env_name == other.env_name
-        return same_name and records.plain(self.env_kwargs) == records.plain(other.env_kwargs)
+        return same_name and self._arguments_by_content() == other._arguments_by_content()
 
     def to_json(self) -> dict[str, Any]:
         stored = {each.name: getattr(self, each.name) for each in fields(self)}
         stored["scene"] = self.scene and records.to_json(self.scene)
+        stored["folders"] = self.folder_digests()
+        if not stored["folders"]:
+            del stored["folders"]
         return records.plain(stored)
 
     @classmethod
@@ -146,6 +182,12 @@ def _upgraded(flat: Mapping[str, Any]) -> dict[str, Any]:
         "renderer": _RENDERER_OF_0_2,
         "origin": origin,
     }
+
+
+def _backgrounds_digest(folder: str) -> str:
+    from stable_worldmodel.rendering.backgrounds import Backgrounds  # reading a record loads no renderer
+
+    return Backgrounds(folder).digest
 
 
 def _scene_class(path: str | Path) -> Any:

@@ -4,6 +4,7 @@ Number 0 is no picture. Held-out pictures come from other families than those th
 family is a subfolder, or a file that lies in no subfolder.
 """
 
+import hashlib
 import os
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -29,6 +30,7 @@ VIDEO_FRAMES = 100
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff")
 _VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm")
 _CACHE_BYTES = 256 << 20
+_HASHED_BYTES = 4 << 20
 
 Shape = tuple[int, int]
 
@@ -65,6 +67,14 @@ class Backgrounds:
                 _require_readable(file)
             self.training = len(trained)
             self.last = len(self._files)
+
+    @property
+    def digest(self) -> str:
+        """Changes with the picture behind any number and with what is held out, but not with the folder's place."""
+        digest = hashlib.sha256(str(self.training).encode())
+        for file in self._files:
+            digest.update(_digest_of(file))
+        return digest.hexdigest()[:32]
 
     def factor(self, **declaration: Any) -> Discrete:
         return Discrete(
@@ -154,6 +164,13 @@ def _require_readable(file: _File) -> None:
         _video(file, shape=(1, 1), frames=1)
     else:
         read_image(file.path, shape=(1, 1))
+
+
+@lru_cache(maxsize=MAX_FILES)
+def _digest_of(file: _File) -> bytes:
+    """A large file, such as a video, goes by its size and its beginning."""
+    with file.path.open("rb") as content:
+        return hashlib.sha256(b"%d " % file.path.stat().st_size + content.read(_HASHED_BYTES)).digest()
 
 
 def _still(file: _File, shape: Shape) -> np.ndarray:

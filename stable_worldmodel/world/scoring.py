@@ -1,11 +1,13 @@
 """How each episode went. `World.evaluate` and the evaluator both score with this."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from stable_worldmodel.envs.batch import Diverged
 from stable_worldmodel.episode import Episodes
 
 
@@ -15,6 +17,7 @@ class EpisodeScores:
 
     Attributes:
         lengths: in steps.
+        diverged: whether its simulation became unstable. It is scored as far as it got.
         success: whether it succeeded at any step.
         final_success: whether it did at its last.
         steps_to_goal: the step of its first success, or NaN.
@@ -22,6 +25,7 @@ class EpisodeScores:
 
     returns: np.ndarray
     lengths: np.ndarray
+    diverged: np.ndarray
     success: np.ndarray | None = None
     final_success: np.ndarray | None = None
     steps_to_goal: np.ndarray | None = None
@@ -36,11 +40,11 @@ def score_episodes(episodes: Episodes) -> EpisodeScores:
     # Summed in order, so that the padding to the batch's longest episode cannot change the rounding.
     returns = np.where(taken, episodes.columns["reward"][:][rows], 0.0).cumsum(1)[:, -1]
     if "success" not in episodes.columns:
-        return EpisodeScores(returns, lengths)
+        return EpisodeScores(returns, lengths, episodes.diverged)
     successes = episodes.columns["success"][:][rows]
     success = successes.any(1)
     steps_to_goal = np.where(success, successes.argmax(1) + 1, np.nan)
-    return EpisodeScores(returns, lengths, success, successes[:, -1], steps_to_goal)
+    return EpisodeScores(returns, lengths, episodes.diverged, success, successes[:, -1], steps_to_goal)
 
 
 def summarize(seeds: Sequence[np.ndarray], scores: Sequence[EpisodeScores]) -> dict[str, Any]:
@@ -56,4 +60,15 @@ def summarize(seeds: Sequence[np.ndarray], scores: Sequence[EpisodeScores]) -> d
     if successes:
         results["episode_successes"] = np.concatenate(successes)
         results["success_rate"] = 100 * float(results["episode_successes"].mean())
+    diverged = np.concatenate([each.diverged for each in scores])
+    if diverged.any():
+        results["episode_diverged"] = diverged
+        _report_divergence(results["seeds"], diverged)
     return results
+
+
+def _report_divergence(seeds: np.ndarray, diverged: np.ndarray) -> None:
+    which = f"{diverged.sum()} of {len(seeds)} episodes diverged, the first with seed {seeds[diverged][0]}"
+    if diverged.all():
+        raise Diverged(f"{which}. Use milder factors, actions or pushes.")
+    warnings.warn(f"{which}. They are scored as far as they got.", stacklevel=5)

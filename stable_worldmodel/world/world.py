@@ -17,7 +17,7 @@ from stable_worldmodel._internal.settings import image_shape as height_and_width
 from stable_worldmodel._internal.streams import SeedCounter, episode_seeds
 from stable_worldmodel.envs import registry
 from stable_worldmodel.envs.batch import BatchEnv, Options
-from stable_worldmodel.envs.making import make_batch, make_policy
+from stable_worldmodel.envs.making import make_batch, make_policy, recorded_arguments
 from stable_worldmodel.envs.settings import StoredScene, WorldSettings
 from stable_worldmodel.envs.simulator import Simulator
 from stable_worldmodel.episode import Arrays, Episodes
@@ -76,7 +76,7 @@ class World:
         typed_module, _ = registry.split_module(str(env_name))
         settings = WorldSettings(
             env_name=name,
-            env_kwargs=arguments,
+            env_kwargs=recorded_arguments(name, arguments),
             image_shape=frame_size,
             max_episode_steps=max_episode_steps,
             shifts=tuple(as_specs(shifts)),
@@ -98,7 +98,7 @@ class World:
         return world
 
     def _set_up(self, env: BatchEnv, settings: WorldSettings, num_envs: int) -> None:
-        self._settings = settings
+        self._settings = replace(settings, folders=settings.folder_digests())
         self.envs = env
         self.num_envs = env.num_envs = num_envs
         self.env_name = settings.env_name
@@ -280,7 +280,7 @@ class World:
         """Score the policy on episodes 0 to `episodes` - 1 of the run `seed`, or without one, of the test stream.
 
         Returns `seeds`, `episode_returns`, `episode_lengths` and `mean_return`; where the env defines success,
-        also `episode_successes` and `success_rate`, in percent.
+        also `episode_successes` and `success_rate`, in percent. If any diverge, `episode_diverged` says which.
 
         Args:
             video: a folder that gets a film of each episode.
@@ -291,7 +291,8 @@ class World:
         if video is not None:
             return self._evaluate_with_films(episodes, seed, options, video)
         batches = list(self._seed_batches(seed, episodes, self.envs.batch_size))
-        return summarize(batches, [score_episodes(self.rollout(seeds, options, pixels=False)) for seeds in batches])
+        played = (self.rollout(seeds, options, pixels=False, allow_divergence=True) for seeds in batches)
+        return summarize(batches, [score_episodes(each) for each in played])
 
     def _evaluate_with_films(self, count: int, seed: int | None, options: Options, video: Path) -> dict[str, Any]:
         if self.image_shape is None and not isinstance(self.envs, Simulator):
@@ -302,7 +303,7 @@ class World:
         with OutputFolder(video, names) as folder, folder.replacing() as drafts:
             paths = (drafts / name for name in names)
             for seeds in batches:
-                played = self.rollout(seeds, options)
+                played = self.rollout(seeds, options, allow_divergence=True)
                 films.write_films(list(islice(paths, len(seeds))), played, self.envs)
                 scores.append(score_episodes(played))
         return summarize(batches, scores)

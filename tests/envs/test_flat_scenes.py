@@ -146,6 +146,27 @@ def test_a_folder_holds_out_whole_subfolders(tmp_path):
         assert set(np.median(frames[..., 0], axis=(1, 2))) == scenes
 
 
+def test_a_folder_of_backgrounds_is_known_by_its_pictures(tmp_path, monkeypatch):
+    def collect(folder, episodes):
+        arguments = {"backgrounds": folder}
+        swm.collect("swm/TwoRoom-v1", tmp_path / "a.h5", episodes, image_shape=16, env_kwargs=arguments)
+
+    for folder in ("photos", "copy"):
+        (tmp_path / folder).mkdir()
+        Image.new("RGB", (9, 9), "red").save(tmp_path / folder / "a.png")
+    monkeypatch.chdir(tmp_path)
+    collect("photos", episodes=2)
+    monkeypatch.chdir(tmp_path / "copy")
+    collect(".", episodes=3)
+    swm.data.rerender_dataset(tmp_path / "a.h5", "b.h5")
+
+    Image.new("RGB", (9, 9), "blue").save(tmp_path / "photos" / "0.png")
+    with pytest.raises(ValueError, match="pictures with the content"):
+        collect(tmp_path / "photos", episodes=4)
+    with pytest.raises(ValueError, match="moved or changed"):
+        swm.data.rerender_dataset(tmp_path / "a.h5", "c.h5")
+
+
 def test_a_video_plays_forwards_and_backwards(tmp_path):
     av = pytest.importorskip("av")
     with av.open(str(tmp_path / "film.mp4"), "w") as container:

@@ -18,7 +18,7 @@ SEEDS = episode_seeds(0, range(5))
 NUMBER = gym.spaces.Box(-np.inf, np.inf, (1,))
 
 
-def world_of(observation_space, observe, info=lambda env: {}, **settings):
+def world_of(observation_space, observe, info=lambda env: {}, checked=False, **settings):
     """A World whose env reports what two functions of it say."""
 
     class Scripted(gym.Env):
@@ -36,7 +36,7 @@ def world_of(observation_space, observe, info=lambda env: {}, **settings):
 
     Scripted.observation_space = observation_space
     gym.registry.pop("test/Scripted-v0", None)
-    gym.register("test/Scripted-v0", Scripted, disable_env_checker=True)
+    gym.register("test/Scripted-v0", Scripted, disable_env_checker=not checked)
     return swm.World("test/Scripted-v0", max_episode_steps=4, **settings)
 
 
@@ -71,7 +71,7 @@ def test_an_env_that_no_seed_can_fix_is_reported():
 
 
 def test_an_env_that_takes_only_32_bit_seeds_runs():
-    world = world_of(NUMBER, lambda env: np.float32([np.random.RandomState(env.episode_seed).rand()]))
+    world = world_of(NUMBER, lambda env: np.float32([np.random.RandomState(env.episode_seed).rand()]), checked=True)
     episodes = world.rollout(SEEDS)
     assert len(np.unique(episodes.columns["observation"][episodes.offsets])) == 5
 
@@ -137,6 +137,20 @@ def test_nan_ends_only_its_own_episode():
     episodes = world.rollout(SEEDS, allow_divergence=True)
     assert episodes.diverged.tolist() == [False, True, False, False, False]
     assert np.isfinite(episodes.columns["observation"]).all()
+
+
+def test_evaluate_scores_a_diverged_episode_as_far_as_it_got():
+    world = world_of(NUMBER, lambda env: np.float32([np.nan if env.episode_seed == SEEDS[1] and env.t == 2 else 1]))
+    with pytest.warns(UserWarning, match=f"1 of 3 episodes diverged, the first with seed {SEEDS[1]}"):
+        results = world.evaluate(episodes=3, seed=0)
+    assert results["episode_diverged"].tolist() == [False, True, False]
+    assert results["episode_lengths"].tolist() == [4, 2, 4]
+
+
+@pytest.mark.parametrize(("env", "flag"), [("CartPole-v1", "sutton_barto_reward"), ("swm/TwoRoom-v1", "render_target")])
+def test_every_spelling_of_a_flag_is_the_same_env(env, flag):
+    spelled = swm.World(env, env_kwargs={flag: "No"}).to_settings()
+    assert spelled.same_env(swm.World(env, env_kwargs={flag: False}).to_settings())
 
 
 FRAMES = np.random.default_rng(0).integers(0, 256, (2, 20, 24, 3), np.uint8)
