@@ -74,7 +74,7 @@ class Adopted(WorldModel):
         self.history = history
         self.memory = memory
         self.memory_shape = tuple(memory_shape or ())
-        self.tokens = history * math.prod(latent_shape[:-1])
+        self.tokens_per_step = history * math.prod(latent_shape[:-1])
 
     def _shaped(self, latents: Tensor) -> Tensor:
         """The latent at the start of each row, as the network made it."""

@@ -158,9 +158,9 @@ def _adopted(
         else:
             model = _wrapped(network, data, history or getattr(network, "history", 1), arguments)
         add_heads(model, probed=data.source.state_size)
-        if model.probe is not None:
-            health.fit_probe(model.probe, model, data.sampler)
-        diagnosis = health.diagnosed(health.measure_health(model, data.sampler, model.probe))
+        if model.state_probe is not None:
+            health.fit_probe(model.state_probe, model, data.sampler)
+        diagnosis = health.diagnosed(health.measure_health(model, data.sampler, model.state_probe))
     plan = model.card.plan or recipe_plan(model, data)
     model.card = replace(describing(model.card, data), plan=plan, health=diagnosis)
     return model.eval()

@@ -26,7 +26,7 @@ def joint_stage(model: WorldModel, prepared: Collection[str]) -> Stage:
     padding = max(stage.padding for stage in stages)
 
     def loss(batch: Batch) -> Losses:
-        terms = {}
+        terms: Losses = {}
         for stage in stages:
             own_terms = stage.loss(_batch_for(stage, model, batch, padding))
             terms |= {f"{stage.name}_{name}": term for name, term in own_terms.items()}

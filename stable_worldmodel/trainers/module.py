@@ -264,7 +264,7 @@ class WorldModelModule(L.LightningModule):
     def on_train_end(self) -> None:
         self._require_finite()
         data = self._data
-        probe = self.model.probe
+        probe = self.model.state_probe
         if self.keeps_card and probe is not None and data and data.source.state_size == self.model.card.probed:
             fit_probe(probe, self.model.eval(), data.sampler)  # the latents may have moved
 

@@ -149,10 +149,10 @@ class Run:
         model = self.model.eval()
         sampler = self.data.sampler
         torch.manual_seed(self.config.seed)
-        if model.probe is not None:
+        if model.state_probe is not None:
             clips_trained_on = sum(stage.steps * stage.batch_size for stage in self.stages)
-            health.fit_probe(model.probe, model, sampler, frames=min(health.PROBE_FRAMES, clips_trained_on))
-        measures = health.measure_health(model, sampler, model.probe)
+            health.fit_probe(model.state_probe, model, sampler, frames=min(health.PROBE_FRAMES, clips_trained_on))
+        measures = health.measure_health(model, sampler, model.state_probe)
         diagnosis = health.diagnosed(measures)
         cost = TrainingCost(
             seconds=round(time.perf_counter() - self.started, 1),
