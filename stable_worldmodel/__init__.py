@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from stable_worldmodel.evaluation import OODEvaluator as OODEvaluator
     from stable_worldmodel.evaluation import evaluate as evaluate
     from stable_worldmodel.experiment import collect as collect
+    from stable_worldmodel.experiment import grid as grid
     from stable_worldmodel.experiment import run as run
     from stable_worldmodel.models import load_model as load_model
     from stable_worldmodel.planning import PlanConfig as PlanConfig
@@ -32,7 +33,7 @@ __getattr__, __dir__ = exports(
         "models": ["load_model"],
         "planning": ["PlanConfig", "WorldModelPolicy"],
         "evaluation": ["OODEvaluator", "evaluate"],
-        "experiment": ["collect", "run"],
+        "experiment": ["collect", "run", "grid"],
     },
     modules=("data", "evaluation", "models", "planning", "policy", "shifts", "spaces", "trainers", "wrapper"),
 )

@@ -33,6 +33,7 @@ class Command:
 
 COMMANDS = {
     "run": Command("experiment:run", "collect, train and evaluate", resumes=True),
+    "grid": Command("experiment:grid", "run and compare every combination of some settings", announces="outputs"),
     "collect": Command("experiment:collect", "collect episodes into a dataset", announces="outputs", resumes=True),
     "train": Command("trainers:train", "train a world model", announces="outputs", resumes=True),
     "evaluate": Command("evaluation:evaluate", "benchmark a model out of distribution", resumes=True),

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stable_worldmodel._internal.outputs import output_path
 from stable_worldmodel._internal.settings import arguments_for
 from stable_worldmodel.data.reader import EpisodeReader
 from stable_worldmodel.evaluation import evaluate
 from stable_worldmodel.evaluation.commands import check_evaluation
 from stable_worldmodel.evaluation.standard import color_factors
+from stable_worldmodel.experiment.collecting import collect
 from stable_worldmodel.trainers import check_training, train
-from stable_worldmodel.world import World, collect
+from stable_worldmodel.world import World
 
 Arguments = Mapping[str, Any]
 """The keyword arguments of one command."""
@@ -25,6 +27,17 @@ class Phases:
     training: Arguments
     evaluating: Arguments
 
+    def check(self) -> None:
+        """Raise for all that can be found wrong without doing the work."""
+        if self.training.keys() & {"devices", "nodes", "stop_after"}:
+            raise ValueError("`run` trains in one process, to the end; for several, or a pause, use `train` itself.")
+        check_training(**self.training)
+        with open_world(self.collecting) as world:
+            world.envs.split_options({name: each for name, each in self.collecting.items() if "variation" in name})
+            check_evaluation(world, **self.evaluating)
+        if Path(self.training["out"]).exists() and not self.collecting["overwrite"]:
+            _require_same_data(self.collecting)
+
     def run(self) -> dict[str, Any]:
         """Each phase goes on from what an earlier call has left."""
         collect(**self.collecting)
@@ -32,27 +45,39 @@ class Phases:
         return evaluate(**self.evaluating)
 
 
-def settle(usual: Phases, overrides: Phases) -> Phases:
-    """Fill in what the env's recipe says, and raise for all that can be found wrong without doing the work."""
-    collecting = {**usual.collecting, **arguments_for(collect, overrides.collecting, "argument of collect")}
-    training = {**usual.training, **arguments_for(train, overrides.training, "argument of train")}
-    evaluating = {**usual.evaluating, **arguments_for(evaluate, overrides.evaluating, "argument of evaluate")}
-    if training.keys() & {"devices", "nodes", "stop_after"}:
-        raise ValueError("`run` trains in one process, to the end; for several, or a pause, use `train` itself.")
+def phases_of(run: Arguments) -> Phases:
+    """From all the arguments of `run`. What they leave open comes from the env's recipe."""
 
-    with World(
-        collecting["env"], image_shape=collecting["image_shape"], env_kwargs=collecting.get("env_kwargs")
-    ) as world:
+    def picked(*names: str) -> dict[str, Any]:
+        return {name: run[name] for name in names}
+
+    folder = output_path(run["out"])
+    data = folder / "data.h5"
+    model = folder / "model"
+
+    collecting = {"out": data, **picked("env", "image_shape", "seed", "overwrite", "progress")}
+    collecting |= {name: value for name, value in picked("episodes", "variation").items() if value is not None}
+    collecting |= arguments_for(collect, run["collect"], "argument of collect")
+    with open_world(collecting) as world:
         recipe = world.envs.recipe
-        defaults: dict[str, Any] = {"episodes": recipe.episodes, "max_episode_steps": recipe.episode_length}
+        collecting.setdefault("episodes", recipe.episodes)
+        collecting.setdefault("max_episode_steps", recipe.episode_length)
         if world.image_shape:
-            defaults["variation"] = color_factors(world.envs.variation_space)
-        collecting = defaults | collecting
-        check_training(**training)
-        check_evaluation(world, **evaluating)
-        if Path(training["out"]).exists() and not collecting["overwrite"]:
-            _require_same_data(collecting)
+            collecting.setdefault("variation", color_factors(world.envs.variation_space))
+
+    training = {"data": data, "out": model}
+    training |= picked("model", "restyle", "steps", "seed", "device", "overwrite", "progress")
+    training |= arguments_for(train, run["train"], "argument of train")
+
+    evaluating = {"model": model, "out": folder, "episodes": run["test_episodes"]}
+    evaluating |= picked("suite", "device", "progress")
+    evaluating |= arguments_for(evaluate, run["evaluate"], "argument of evaluate")
     return Phases(collecting, training, evaluating)
+
+
+def open_world(collecting: Arguments) -> World:
+    """A World like the one that collects."""
+    return World(collecting["env"], image_shape=collecting["image_shape"], env_kwargs=collecting.get("env_kwargs"))
 
 
 def _require_same_data(collecting: Arguments) -> None:
@@ -65,7 +90,8 @@ def _require_same_data(collecting: Arguments) -> None:
         if origin is None:
             return  # `collect` says why it cannot add to such a file
         episodes = len(stored.lengths) + sum(len(run.diverged) for run in origin.runs)
-    if (origin.seeds, episodes) != ([collecting["seed"]], collecting["episodes"]):
+    has_other_seeds = origin.seeds != [collecting["seed"]] and not collecting.get("rounds")
+    if has_other_seeds or episodes != collecting["episodes"]:
         raise ValueError(
             f"{path.parent} holds a run on {episodes} episodes of {origin.world.env_name}, "
             f"seed {', '.join(map(str, origin.seeds))}. Choose another folder, or pass overwrite to replace it."

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from stable_worldmodel._internal.outputs import output_path
 from stable_worldmodel._internal.progress import progress_bar
 from stable_worldmodel._internal.settings import Count, ImageShape, Seed, between, typed
 
@@ -49,21 +48,10 @@ def run(
         overwrite: replace the data and the model in the folder.
         progress: show progress and print the table.
     """
-    folder = output_path(out)
-    data = folder / "data.h5"
-    model_folder = folder / "model"
-    shared = {"seed": seed, "overwrite": overwrite, "progress": progress}
-    collecting = {"env": env, "out": data, "image_shape": image_shape, **shared}
-    if episodes is not None:
-        collecting["episodes"] = episodes
-    if variation is not None:
-        collecting["variation"] = variation
-    training = {"data": data, "out": model_folder, "model": model, "restyle": restyle, "steps": steps, **shared}
-    evaluating = {"model": model_folder, "out": folder, "suite": suite, "episodes": test_episodes, "progress": progress}
-
+    arguments = dict(locals())
     with progress_bar("Checking the settings", None, progress):
-        from stable_worldmodel.experiment.phases import Phases, settle
+        from stable_worldmodel.experiment.phases import phases_of
 
-        usual = Phases(collecting, training | {"device": device}, evaluating | {"device": device})
-        phases = settle(usual, overrides=Phases(collect or {}, train or {}, evaluate or {}))
+        phases = phases_of(arguments)
+        phases.check()
     return phases.run()
