@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-EXTRAS := dev,warp,robotics,dmc,ogbench,dino,minari,recordings,lance,dask
+EXTRAS := dev,docs,warp,robotics,dmc,ogbench,dino,minari,recordings,lance,dask
 
-.PHONY: demo test install bench gpu-check
+.PHONY: demo test install docs bench gpu-check
 
 demo: .venv/.base
 	$(BIN)/swm run --out runs/demo
@@ -16,6 +16,10 @@ test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 install: .venv/.all
+
+docs: install
+	$(BIN)/mkdocs build --strict --quiet
+	@echo "Open site/index.html."
 
 gpu-check: install
 	$(BIN)/python benchmarks/gpu_check.py
