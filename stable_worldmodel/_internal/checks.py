@@ -76,10 +76,3 @@ def require(module: str, extra: str) -> ModuleType:
         raise ImportError(
             f'This needs the {extra!r} extra ({error}). In the stable_worldmodel clone, run: pip install ".[{extra}]"'
         ) from error
-
-
-def image_shape(shape: Any) -> tuple[int, int]:
-    """(height, width), also from one number for both."""
-    from stable_worldmodel._internal import settings
-
-    return settings.image_shape(shape)

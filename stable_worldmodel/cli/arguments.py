@@ -71,6 +71,12 @@ class _Option:
     def takes_mapping(self) -> bool:
         return any(map(_is_mapping, _members(self.annotation)))
 
+    @property
+    def adds_up(self) -> bool:
+        """Whether a repeated flag adds to the earlier one. For any other, such as a shape, the last one counts."""
+        is_shape = any(get_origin(member) is tuple for member in _members(self.annotation))
+        return (self.takes_list and not is_shape) or self.takes_mapping
+
     def add_to(self, parser: argparse.ArgumentParser) -> None:
         text = self.help if self.is_required or self.default in (None, ()) else f"{self.help} (default: {self.default})"
         text = text.replace("%", "%%")
@@ -79,7 +85,7 @@ class _Option:
             negation = f"--no-{self.flag[2:]}"
             parser.add_argument(negation, dest=self.name, action="store_const", const="false", help=argparse.SUPPRESS)
         else:
-            action = "extend" if self.takes_list or self.takes_mapping else "store"
+            action = "extend" if self.adds_up else "store"
             parser.add_argument(self.flag, nargs="+" if self.takes_list else 1, action=action, metavar="X", help=text)
 
     def read(self, words: Sequence[str]) -> Any:

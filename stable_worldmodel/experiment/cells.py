@@ -103,6 +103,8 @@ def _cell(out: Path, base: Mapping[str, Any], values: Mapping[str, Any]) -> Cell
     defaults = {name: parameter.default for name, parameter in inspect.signature(run).parameters.items()}
     arguments = defaults | arguments_for(run, given, "argument of run") | {"progress": False}
     phases = phases_of(arguments)
+    if not isinstance(phases.training["model"], str | type):
+        raise ValueError("Each run trains a model of its own, so give a grid the model's name or class.")
     typed = {key: _typed_value(arguments, phases, key, value) for key, value in keys.items()}
 
     with open_world(phases.collecting) as world:

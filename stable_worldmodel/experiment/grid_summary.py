@@ -1,7 +1,6 @@
 """What a grid leaves at the top of its folder: every figure of every run in one table, and the comparison."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from stable_worldmodel._internal.files import write_json
 from stable_worldmodel._internal.outputs import OutputFolder
 from stable_worldmodel._internal.records import plain
 from stable_worldmodel.evaluation.comparison import Method
-from stable_worldmodel.evaluation.outputs import COMPARISON_FILES, write_comparisons
+from stable_worldmodel.evaluation.outputs import COMPARISON_FILES, claim_old_figures, write_comparisons
 from stable_worldmodel.evaluation.report.formats import csv_text
 from stable_worldmodel.evaluation.report.tables import summary_rows
 from stable_worldmodel.evaluation.results import Results
@@ -29,7 +28,7 @@ def write_summary(folder: OutputFolder, cells: Sequence[Cell]) -> None:
     runs = [(cell, Results.load(cell.folder)) for cell in cells]
     rows = [row for cell, results in runs for row in _rows(cell, results, folder.path)]
     lines = [[value if isinstance(value, float) else text(value) for value in row.values()] for row in rows]
-    folder.names += [name for name in folder.written() if name.startswith("figures/")]
+    claim_old_figures(folder)
     with folder.replacing(remove_others=True) as draft:
         write_json(draft / "summary.json", plain(rows))
         write_comparisons(draft, _comparisons(runs), csv_text([list(rows[0]), *lines]), None)
@@ -37,7 +36,7 @@ def write_summary(folder: OutputFolder, cells: Sequence[Cell]) -> None:
 
 def _rows(cell: Cell, results: Results, out: Path) -> list[dict[str, Any]]:
     """A grid key that has the name of a figure's column, such as `episodes`, gets the prefix `run.`."""
-    figures = [asdict(row) for row in summary_rows(results)]
+    figures = [row._asdict() for row in summary_rows(results)]
     values = {f"run.{key}" if key in figures[0] else key: value for key, value in cell.values.items()}
     return [{**values, **figure, "folder": cell.folder.relative_to(out).as_posix()} for figure in figures]
 

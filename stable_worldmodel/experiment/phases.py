@@ -1,22 +1,28 @@
 """The three phases of one experiment, with all their arguments settled and checked before the first one starts."""
 
+import tempfile
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from stable_worldmodel._internal.outputs import output_path
-from stable_worldmodel._internal.settings import arguments_for
+from stable_worldmodel._internal.settings import annotations_of, arguments_for
 from stable_worldmodel.data.reader import EpisodeReader
-from stable_worldmodel.evaluation import evaluate
+from stable_worldmodel.evaluation import OODEvaluator, evaluate
 from stable_worldmodel.evaluation.commands import check_evaluation
 from stable_worldmodel.evaluation.standard import color_factors
 from stable_worldmodel.experiment.collecting import collect
 from stable_worldmodel.trainers import check_training, train
+from stable_worldmodel.trainers.run import Run
 from stable_worldmodel.world import World
 
 Arguments = Mapping[str, Any]
 """The keyword arguments of one command."""
+
+_REHEARSED_EPISODES = 32
+_OF_THE_EVALUATOR = annotations_of(OODEvaluator)
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,25 @@ class Phases:
         with open_world(self.collecting) as world:
             world.envs.split_options({name: each for name, each in self.collecting.items() if "variation" in name})
             check_evaluation(world, **self.evaluating)
-        if Path(self.training["out"]).exists() and not self.collecting["overwrite"]:
+        has_model = Path(self.training["out"]).exists()
+        if has_model and not self.collecting["overwrite"]:
             _require_same_data(self.collecting)
+        if has_model and self.collecting["overwrite"]:
+            if not self.training["overwrite"]:
+                raise ValueError("New data would not match the model that is kept; overwrite both, or neither.")
+            self._rehearse()
+
+    def _rehearse(self) -> None:
+        """Set up training and evaluation on a few episodes, since some errors show only with data and a model."""
+        with tempfile.TemporaryDirectory() as folder:
+            data = Path(folder) / "data.h5"
+            episodes = min(self.collecting["episodes"], _REHEARSED_EPISODES)
+            small = {"out": data, "episodes": episodes, "progress": False, "rounds": 0, "train": None, "plan": None}
+            collect(**{**self.collecting, **small})
+            run = Run(check_training(**{**self.training, "data": data, "out": Path(folder) / "model"}))
+            with closing(run.data.source):
+                evaluating = {name: value for name, value in self.evaluating.items() if name in _OF_THE_EVALUATOR}
+                OODEvaluator(**evaluating | {"model": run.model, "progress": False})
 
     def run(self) -> dict[str, Any]:
         """Each phase goes on from what an earlier call has left."""

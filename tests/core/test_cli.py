@@ -37,6 +37,11 @@ def test_run_collects_trains_evaluates_and_resumes(tmp_path, capsys):
     data = (out / "data.h5").read_bytes()
     assert main([*words, "--seed", "1"]) == 2 and (out / "data.h5").read_bytes() == data
 
+    typos = ["--train '{observations: [pixls]}'", "--evaluate '{plan: {history_len: 9}}'", "--device cdua"]
+    for typo in [*typos, "--collect '{policy: exprt}'", "--train '{overwrite: no}' --collect '{overwrite: No}'"]:
+        assert main([*words, "--episodes", "10", "--overwrite", *shlex.split(typo)]) == 2
+        assert (out / "data.h5").read_bytes() == data and (out / "model" / "config.json").read_text() == before[1]
+
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_has_help(name, capsys):
@@ -63,6 +68,11 @@ def test_lists_may_be_typed_in_several_ways(flags):
         "out": "007",
         "variation": ["a.b", "*.c"],
     }
+
+
+def test_of_a_repeated_shape_the_last_counts():
+    assert arguments("run --image-shape 32 --image-shape 64") == {"image_shape": 64}
+    assert arguments("run --image-shape 32 48") == {"image_shape": (32, 48)}
 
 
 def test_flags_overrule_the_config(tmp_path):

@@ -23,7 +23,19 @@ def blocks(page, language):
 
 @pytest.mark.filterwarnings("ignore:.*collapsed")
 @pytest.mark.parametrize(
-    "name", ["../README", "world", "mujoco", "shifts", "training", "planning", "evaluation", "migrating"]
+    "name",
+    [
+        "../README",
+        "world",
+        "mujoco",
+        "shifts",
+        "training",
+        "planning",
+        "evaluation",
+        "migrating",
+        "flat-scenes",
+        "pusht-tworoom",
+    ],
 )
 def test_python_examples_run(name, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "models", tmp_path / "models")
@@ -64,6 +76,8 @@ def test_model_configs_build(path):
 SMALLER = {
     "collect": "--episodes 3",
     "run": "--episodes 30 --steps 8 --test-episodes 2 --suite short.yaml",
+    "grid": "--base '{{episodes: 12, steps: 2, image_shape: 32, test_episodes: 2, suite: short.yaml}}' "
+    "--grid '{{restyle: [true], seed: [0]}}' --workers 1",
     "train": "--steps 8 --data {data}",
     "evaluate": "--episodes 2 --search-budget 2 --suite short.yaml",
 }
@@ -79,5 +93,5 @@ def test_each_config_runs_as_its_first_line_says(path, small_data, tmp_path, mon
     command, *words = path.read_text("utf-8").splitlines()[0].partition(":")[0].split()[2:]
     config = read_yaml(path)
     assert words == ["--config", f"configs/{path.name}"] and Path(config.get("suite", ".")).exists()
-    assert main([command, *words, *(word.format(data=small_data) for word in SMALLER[command].split())]) == 0
+    assert main([command, *words, *(word.format(data=small_data) for word in shlex.split(SMALLER[command]))]) == 0
     assert Path(config["out"]).exists()

@@ -37,6 +37,14 @@ def test_an_export_comes_back_with_every_step_and_its_identity(video, pushes, tm
     assert statistics["std"] == pytest.approx(pushes.read("action", steps).std(0), abs=1e-6)
 
 
+def test_shifted_episodes_come_back_as_shifted(pushes, tmp_path):
+    noise = {"target": "observation", "mode": "gauss", "params": {"sigma": 200}}
+    noisy = data.shift_dataset(pushes.path, tmp_path / "noisy.h5", [noise])
+    back = data.import_dataset(data.export_dataset(noisy, tmp_path / "lerobot"), tmp_path / "back.h5")
+    (shift,) = data.load_dataset(back).shifts
+    assert (shift["mode"], shift["params"]) == ("gauss", {"sigma": 200})
+
+
 def test_a_recordings_last_action_and_tasks_survive(written, episodes, tmp_path):
     first = data.import_dataset(written("lerobot images"), tmp_path / "first.h5")
     folder = data.export_dataset(first, tmp_path / "lerobot")

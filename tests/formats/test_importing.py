@@ -8,6 +8,7 @@ import pytest
 
 from stable_worldmodel import data
 from stable_worldmodel.cli import main
+from stable_worldmodel.data.identity import episode_ids
 
 COLUMNS = {
     "lerobot v2": ("observation.images.top", "observation.state"),
@@ -181,11 +182,12 @@ def test_other_arrays_are_pointed_to_write_dataset_and_no_source_is_replaced(tmp
         data.import_dataset(source, source, overwrite=True)
 
 
-def test_the_command_resizes_a_flat_file(written, tmp_path, capsys):
+def test_the_command_resizes_a_flat_file_whose_episodes_stay_the_same_ones(written, tmp_path, capsys):
     source = imported(written("ogbench")).path
     assert main(["import", str(source), str(tmp_path / "small.h5"), "--image-shape", "16"]) == 0
     assert "3 episodes" in capsys.readouterr().out
     assert data.load_dataset(tmp_path / "small.h5").get_col_data("observations").shape == (15, 16, 16, 3)
+    assert np.array_equal(*(episode_ids(data.load_dataset(path)) for path in (source, tmp_path / "small.h5")))
 
 
 def test_a_real_lerobot_download_without_its_videos(shared_data, tmp_path):

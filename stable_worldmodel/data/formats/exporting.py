@@ -16,11 +16,12 @@ import numpy as np
 from PIL import Image
 
 from stable_worldmodel._internal import checks
-from stable_worldmodel._internal.files import write_json
+from stable_worldmodel._internal.files import write_json, write_text
 from stable_worldmodel._internal.outputs import OutputFolder
 from stable_worldmodel._internal.parallel import cores, in_order
 from stable_worldmodel._internal.progress import progress_bar
 from stable_worldmodel._internal.settings import between, typed
+from stable_worldmodel.data.formats.lerobot import SHIFTS_FILE
 from stable_worldmodel.data.formats.lerobot_columns import Plan, Statistics, plan_export
 from stable_worldmodel.data.reader import EpisodeReader
 
@@ -202,6 +203,7 @@ def _write_meta(folder: Path, plan: Plan, written: list[_Written]) -> None:
         name: Statistics.pooled([file.statistics[name] for file in written]) for name in written[0].statistics
     }
     write_json(folder / "meta/stats.json", {name: each.to_json() for name, each in statistics.items()})
+    write_text(folder / SHIFTS_FILE, "".join(f"{json.dumps(shift)}\n" for shift in plan.reader.shifts))
     info = {
         "codebase_version": "v3.0",
         "robot_type": None,

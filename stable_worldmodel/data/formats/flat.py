@@ -7,6 +7,7 @@ import numpy as np
 
 from stable_worldmodel.data.formats import pictures
 from stable_worldmodel.data.formats.base import Episode, Format
+from stable_worldmodel.data.identity import EPISODE_ID, episode_ids
 from stable_worldmodel.data.reader import EpisodeReader
 from stable_worldmodel.episode import LazyColumn, holds_images
 
@@ -25,6 +26,7 @@ class Flat(Format):
         if self._reader.origin is not None:
             raise ValueError(f"A World collected {path}. To keep that record, resize it with `swm rerender`.")
         self.count = len(self._reader.lengths)
+        self.about = {"shifts": self._reader.shifts}
         recording = self._reader.recording
         if recording is not None:
             self.observations = recording.observations
@@ -34,11 +36,12 @@ class Flat(Format):
     def episodes(self) -> Iterator[Episode]:
         reader = self._reader
         images = {name: self._lazily(name) for name, column in reader.columns.items() if holds_images(column)}
-        for first, length in zip(reader.offsets.tolist(), reader.lengths.tolist(), strict=True):
+        for first, length, identity in zip(reader.offsets, reader.lengths, episode_ids(reader), strict=True):
             rows = range(first, first + length)
             yield {
                 **{name: reader.read(name, rows) for name in reader.columns if name not in images},
                 **{name: pictures.array_frames((column, rows)) for name, column in images.items()},
+                EPISODE_ID: np.full(length, identity),  # resizing changes the content that it follows from
             }
 
     def _lazily(self, name: str) -> LazyColumn:

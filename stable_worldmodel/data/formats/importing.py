@@ -29,6 +29,7 @@ from stable_worldmodel.data.formats.videos import Videos
 from stable_worldmodel.data.hdf5.chunks import Spool
 from stable_worldmodel.data.hdf5.journal import whole_file
 from stable_worldmodel.data.hdf5.writing import pack
+from stable_worldmodel.data.identity import EPISODE_ID
 from stable_worldmodel.data.provenance import Header, Recording
 from stable_worldmodel.data.writer import episodes_from
 from stable_worldmodel.episode import Episodes, holds_images
@@ -47,7 +48,7 @@ FORMATS: tuple[type[Format], ...] = (
 """A source is read by the first of these that recognises it."""
 
 _MAX_THREADS = 32
-_ESSENTIAL = ("action", "reward", "terminated", "truncated", "success", "task")
+_ESSENTIAL = ("action", "reward", "terminated", "truncated", "success", "task", EPISODE_ID)
 
 
 @typed

@@ -13,6 +13,9 @@ from stable_worldmodel.data.formats.base import Episode, Format, Frames, listed
 
 OUTCOMES = {"next.reward": "reward", "next.success": "success"}
 INDICES = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+SHIFTS_FILE = "meta/swm_shifts.jsonl"
+"""In an export of ours: the shifts that its episodes were recorded under."""
+
 _NOT_OBSERVED = ("action", "next.", "reward", "done", "is_", "task", *INDICES)
 
 
@@ -40,7 +43,11 @@ class LeRobot(Format):
             raise ValueError(f"{path} is a LeRobot dataset of version {version}; v2 and v3 can be read.")
         self._is_v3 = version.startswith("v3")
         self.fps = float(self._info["fps"])
-        self.about = {"version": version, "robot": self._info.get("robot_type")}
+        self.about = {
+            "version": version,
+            "robot": self._info.get("robot_type"),
+            "shifts": _json_lines(path / SHIFTS_FILE),
+        }
         self._features = {key: each for key, each in self._info["features"].items() if key not in without}
         self.unread = [key for key in self._info["features"] if key in without]
 
