@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from stable_worldmodel.experiment import grid as grid
     from stable_worldmodel.experiment import run as run
     from stable_worldmodel.models import load_model as load_model
+    from stable_worldmodel.models import save_model as save_model
     from stable_worldmodel.planning import PlanConfig as PlanConfig
     from stable_worldmodel.planning import WorldModelPolicy as WorldModelPolicy
     from stable_worldmodel.shifts import ShiftSpec as ShiftSpec
@@ -30,7 +31,7 @@ __getattr__, __dir__ = exports(
         "world": ["World"],
         "shifts": ["ShiftSpec", "make_robust", "build_pipeline", "bind_actor"],
         "trainers": ["train", "adopt"],
-        "models": ["load_model"],
+        "models": ["load_model", "save_model"],
         "planning": ["PlanConfig", "WorldModelPolicy"],
         "evaluation": ["OODEvaluator", "evaluate"],
         "experiment": ["collect", "run", "grid"],

@@ -19,13 +19,14 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cache, wraps
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_origin
 
 from stable_worldmodel._internal import checks
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_FLAG_WORDS = ("yes", "no", "on", "off")
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -129,19 +130,27 @@ def call(function: Callable[..., T], given: object, what: str = "argument") -> T
 def foreign_arguments(function: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Arguments for another library's function or class, whose annotations need not be exact.
 
-    Only flags and names are typed, since those are what YAML leaves open.
+    Only flags and names are typed, since those are what YAML leaves open. `yes`, `no`, `on` and `off` are flags
+    unless the parameter's annotation or default says that it takes text.
     """
     annotations: dict[str, Any] = {}
+    defaults: dict[str, Any] = {}
     for each in reversed(function.__mro__) if isinstance(function, type) else [function]:
         annotations |= annotations_of(each)
-    arguments = dict(given)
-    for name, value in given.items():
-        annotation = annotations.get(name)
-        is_flag = annotation in (bool, bool | None) and isinstance(value, str)
-        is_name = annotation in (str, str | None) and type(value) is not bool and isinstance(value, int | float)
-        if is_flag or is_name:
-            arguments[name] = convert(name, value, annotation)
-    return arguments
+        defaults |= {parameter.name: parameter.default for parameter in _parameters(each)}
+    return {
+        name: _flag_or_name(name, value, annotations.get(name), defaults.get(name)) for name, value in given.items()
+    }
+
+
+def _flag_or_name(name: str, value: Any, annotation: Any, default: Any) -> Any:
+    if annotation in (str, str | None):
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        return str(value) if is_number else value
+    if not isinstance(value, str) or isinstance(default, str) or get_origin(annotation) is Literal:
+        return value
+    is_flag = annotation in (bool, bool | None) or value.casefold() in _FLAG_WORDS
+    return convert(name, value, bool) if is_flag else value
 
 
 def required_arguments(function: Callable[..., Any]) -> list[str]:

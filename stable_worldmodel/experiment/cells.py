@@ -125,8 +125,10 @@ def _cell(out: Path, base: Mapping[str, Any], values: Mapping[str, Any]) -> Cell
         evaluating["suite"] = (
             out / "testsets" / f"{_hash({'suite': content}, settings.scene and settings.scene.digest)}.npz"
         )
+    identity = _hash({**evaluating, "model": model.name, "suite": content})
     name = re.sub(r"[^\w.=]+", "_", label(typed))[:80]
-    evaluating["out"] = out / "runs" / f"{name}-{_hash({**evaluating, 'model': model.name, 'suite': content})}"
+    # A grid with other keys may have made this very run, under another label.
+    evaluating["out"] = next(out.glob(f"runs/*-{identity}"), out / "runs" / f"{name}-{identity}")
     return Cell(typed, Phases(collecting, training, evaluating), suite)
 
 

@@ -112,12 +112,13 @@ def test_a_typed_function_gets_typed_arguments_and_names_a_stray_one():
 
 def test_another_librarys_flags_are_typed_and_the_rest_is_left_alone():
     class Base:
-        def __init__(self, slippery=True, size: int = 4):
+        def __init__(self, slippery=True, size: int = 4, lights="on"):
             pass
 
     class Env(Base):
         def __init__(self, task: str = "a", **more):
             pass
 
-    given = parse_yaml("{slippery: no, task: 007, size: [1], other: no}", "a test")
-    assert settings.foreign_arguments(Env, given) == {"slippery": False, "task": "007", "size": [1], "other": "no"}
+    given = parse_yaml("{slippery: no, task: 007, size: [1], other: no, lights: off}", "a test")
+    expected = {"slippery": False, "task": "007", "size": [1], "other": False, "lights": "off"}
+    assert settings.foreign_arguments(Env, given) == expected
