@@ -240,7 +240,8 @@ class PartsModel(WorldModel):
         return {"features": torch.stack(errors).sum(), "attention": 0.1 * torch.stack(cross_entropies).sum()}
 
     def loss(self, batch: Batch) -> Losses:
-        latents = batch["latent"]
+        """That of the dynamics. It never trains the encoders, for which a constant latent would be the easiest."""
+        latents = batch["latent"] if "latent" in batch else self.encode_clips(batch).detach()
         actions = batch["action"]
         context = latents[:, : self.history]
         if self.spec.images:

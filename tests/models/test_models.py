@@ -182,11 +182,11 @@ def test_model_reads_every_camera_and_vector_at_any_size(name, small):
     for key in spec.keys:
         assert not torch.equal(latents, model.encode(observation | {key: observation[key].flip(0)})), key
 
-    stage = model.stages()[0]
-    batch = {key: values[:, : stage.frames] for key, values in clips.items()}
-    steps = (8, stage.frames - 1)
-    batch |= {"action": torch.randn(*steps, 2), "reward": torch.randn(steps), "terminated": torch.zeros(steps)}
-    assert all(term.isfinite() for term in stage.loss(batch).values())
+    for stage in (stage for stage in model.stages() if not stage.goal_reach):
+        batch = {key: values[:, : stage.frames] for key, values in clips.items()}
+        steps = (8, stage.frames - 1)
+        batch |= {"action": torch.randn(*steps, 2), "reward": torch.randn(steps), "terminated": torch.zeros(steps)}
+        assert all(term.isfinite() for term in stage.loss(batch).values())
 
 
 @pytest.mark.parametrize("name", ["parts", "rssm", "tdmpc2", "ensemble"])
