@@ -18,7 +18,9 @@ def plan(model: swm.models.WorldModel, solver: type, count: int) -> float:
 
 
 if __name__ == "__main__":
-    parser(__doc__).parse_args()
+    flags = parser(__doc__)
+    flags.add_argument("--envs", type=int, nargs="+", default=[1, 10, 100])
+    counts = flags.parse_args().envs
     warnings.filterwarnings("ignore", ".*collapsed")
     with tempfile.TemporaryDirectory() as folder:
         poles = swm.collect("CartPole-v1", Path(folder) / "data.h5", 20, progress=False)
@@ -27,7 +29,5 @@ if __name__ == "__main__":
     rows = []
     for name, solver in swm.planning.SOLVERS.items():
         model = discrete if solver.discrete else pusher
-        rows.append([name, *(plan(model, solver, count) for count in (1, 10, 100)), peak_megabytes()])
-    print_table(
-        ["Solver, 64 samples, 4 rounds", "One plan for 1 env, ms", "10 envs", "100 envs", "Peak MB so far"], rows
-    )
+        rows.append([name, *(plan(model, solver, count) for count in counts), peak_megabytes()])
+    print_table(["Solver, 64 samples, 4 rounds", *(f"Envs: {count}, ms" for count in counts), "Peak MB so far"], rows)
