@@ -72,7 +72,7 @@ def spec_for(
         action_groups=action_numbers if is_discrete else 1,
         discrete=is_discrete,
         frameskip=frameskip or usual_frameskip,
-        has_reward="reward" in columns,
+        has_reward="reward" in columns and (has_goal or _reward_says_something(source)),
         has_goal=has_goal,
     )
 
@@ -81,6 +81,16 @@ def _has_goal(source: Source) -> bool:
     if source.simulator:
         return source.simulator.has_goal
     return source.env is None and "goal_state" in source.columns
+
+
+def _reward_says_something(source: Source) -> bool:
+    """False if all steps earn the same and none ends an episode, as in an env that has no task."""
+    episodes = source.whole
+    arrivals = np.delete(np.arange(episodes.lengths.sum()), episodes.offsets)
+    rewards = episodes.read("reward", arrivals)
+    can_end = "terminated" in source.columns and episodes.read("terminated", arrivals).any()
+    can_succeed = "success" in source.columns
+    return bool(can_end or can_succeed or (rewards != rewards[:1]).any())
 
 
 def _world_observations(source: Source, prefer_images: bool) -> list[str]:

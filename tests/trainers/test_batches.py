@@ -66,6 +66,14 @@ def test_several_discrete_actions_are_one_hot_each(tmp_path):
     assert np.array_equal(batch["action"].view(4, 2, -1).argmax(-1), stored) and (batch["action"].sum(-1) == 2).all()
 
 
+@pytest.mark.parametrize(("last_reward", "ends", "counts"), [(1, False, False), (1, True, True), (2, False, True)])
+def test_a_constant_reward_counts_only_where_episodes_can_end(last_reward, ends, counts, tmp_path):
+    rng = np.random.default_rng(0)
+    outcomes = {"reward": np.float32([0, 1, 1, last_reward]), "terminated": np.array([False, False, False, ends])}
+    episodes = [{"state": rng.random((4, 2)), "action": rng.random((4, 1)), **outcomes} for _ in range(3)]
+    assert WorldDataModule(swm.data.write_dataset(tmp_path / "d.h5", episodes)).spec.has_reward == counts
+
+
 def test_a_batch_that_cannot_fit_is_refused(tmp_path):
     path = swm.collect(ROOMS, tmp_path / "d.h5", 3, image_shape=224, max_episode_steps=5)
     with pytest.raises(ValueError, match="smaller batch_size"):
