@@ -20,9 +20,14 @@ HERE = Path(__file__).parents[1]
 ENVS = {"tworoom": "swm/TwoRoom-v1", "pusht": "swm/PushT-v1"}
 
 
-def job(model: str, suite: str, episodes: str, out: str) -> None:
+def job(model: str, suite: str, episodes: str, out: str, precision: str) -> None:
     """In a fresh process, under whichever version is on the path. A `suite` of `-` is the standard one."""
+    import torch
+
     import stable_worldmodel as swm
+
+    if precision == "float32":
+        torch.cpu._is_avx512_bf16_supported = lambda: False
 
     warm_up = {"episodes": 2, "budget": 5, "scenarios": [{"name": "noise", "sweep": {"gauss.sigma": [9]}}]}
     swm.OODEvaluator(model, warm_up, progress=False).run(Path(out) / "warm-up")
@@ -47,6 +52,7 @@ def main() -> None:
     parser.add_argument("--against", type=Path, required=True, help="a checkout of another version")
     parser.add_argument("--episodes", type=int, default=30)
     parser.add_argument("--envs", nargs="+", choices=ENVS, default=list(ENVS))
+    parser.add_argument("--precision", choices=["auto", "float32"], default="auto", help="float32 does without bf16")
     given = parser.parse_args()
     other = given.against.resolve()
 
@@ -58,7 +64,7 @@ def main() -> None:
             under(other, folder, "-m", "stable_worldmodel", *drawing)
             cases = {"other": (other, frozen), "this": (HERE, frozen), "this, own suite": (HERE, "-")}
             for number, (label, (checkout, suite)) in enumerate(cases.items()):
-                words = ["job", other / "models" / name, suite, given.episodes, f"{name}-{number}"]
+                words = ["job", other / "models" / name, suite, given.episodes, f"{name}-{number}", given.precision]
                 figures = json.loads(under(checkout, folder, Path(__file__).resolve(), *words).splitlines()[-1])
                 rows.append([ENVS[name], label, *figures])
     print_table(["Env", "Version", "Scenarios", "Set-up, CPU s", "Run and report, CPU s", "Wall s in all"], rows)

@@ -138,7 +138,7 @@ def testset(
         episodes: overrules the suite's.
         seed: overrules the suite's.
         export: also write the replays here, as an ordinary dataset with `scenario` and `goal` columns.
-        image_shape: of the exported pixels; null for none, which also sizes a standard suite's shifts for vectors.
+        image_shape: of the exported pixels, or null for none. Without pixels, a standard suite is for vectors.
         overwrite: replace another test set, or an earlier export.
         goals: overrules the suite's.
     """

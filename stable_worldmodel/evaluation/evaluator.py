@@ -30,10 +30,11 @@ from stable_worldmodel.evaluation.metrics import BUILT_IN, Metric, added_metrics
 from stable_worldmodel.evaluation.outputs import evaluation_folder, write_evaluation
 from stable_worldmodel.evaluation.pictures import Pictures
 from stable_worldmodel.evaluation.results import Protocol, Results
-from stable_worldmodel.evaluation.sources.choosing import Request, open_source
+from stable_worldmodel.evaluation.sources.choosing import Request, in_its_env, open_source
 from stable_worldmodel.evaluation.suite import Suite, located
 from stable_worldmodel.evaluation.summarizing import Summarizer, summary
 from stable_worldmodel.models import needs_action_statistics
+from stable_worldmodel.models.adopted import AwaitingEnv
 
 
 class OODEvaluator:
@@ -86,8 +87,11 @@ class OODEvaluator:
         self.added_metrics = added_metrics(metrics or [])
         if actions is None and isinstance(model, str | Path) and needs_action_statistics(model):
             actions = data
+        request = Request(suite, env, episodes, seed, goals, data, state_column, image_shape, ceiling)
+        if isinstance(model, AwaitingEnv):
+            model = in_its_env(model, request)
         self.agent = Agent(model, plan, device, actions)
-        self._open(Request(suite, env, episodes, seed, goals, data, state_column, image_shape, ceiling))
+        self._open(request)
 
     def _open(self, request: Request) -> None:
         self._request = request

@@ -58,7 +58,7 @@ def _holds_something(path: Path) -> bool:
 
 def _test_set(source: Any, episodes: int | None, seed: int | None, goals: Goals | None, image_shape: Any) -> TestSet:
     if _names_an_env(source):
-        source = standard_suite(str(source), pixels=image_shape is not None)
+        source = standard_suite(str(source), image_shape)
     given = load_suite(source)
     if not isinstance(given, TestSet):
         return TestSet.draw(given.resized(episodes, seed, goals))

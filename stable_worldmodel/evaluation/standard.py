@@ -14,20 +14,21 @@ from stable_worldmodel.evaluation.testsets import open_world, world_settings
 from stable_worldmodel.shifts import Shift, ShiftSpec, standard_modes
 from stable_worldmodel.shifts.camera import Blank
 from stable_worldmodel.shifts.noise import Bias, Gauss
+from stable_worldmodel.variation import Variation
 
 SOURCE = "the standard suite"
 _RISING = {"type": "linear", "start": 0, "end": 2, "t1": 25}
 
 
-def standard_suite(env: str, pixels: bool = True, **protocol: Any) -> Suite:
+def standard_suite(env: str, image_shape: Any = "auto", **protocol: Any) -> Suite:
     """Appearance, geometry, physics, observation shifts and a compound case, at graded severity.
 
     Args:
-        pixels: whether it is for models that read images, or else the env's vectors.
+        image_shape: as for a World. With pixels the suite is for models that read them, and else for the vectors.
         protocol: further fields of the Suite.
     """
     suite = Suite(env, **protocol)
-    with open_world(world_settings(suite), image_shape="auto" if pixels else None) as world:
+    with open_world(world_settings(suite), image_shape) as world:
         entries = env_entries(world)
         images = [entry for entry in entries if entry.is_image]
         return build_suite(world.envs, images or entries, **protocol | {"env": world.env_name})
@@ -97,6 +98,14 @@ def setting_of(leaf: spaces.Factor, value: float) -> Any:
     return value if np.prod(leaf.shape) == 1 else np.full(leaf.shape, value).tolist()
 
 
+def _is_possible(space: spaces.Dict, pins: dict[str, Any]) -> bool:
+    try:
+        Variation(space, {"variation_values": pins}).draw(seeds=np.arange(1))
+    except ValueError:
+        return False
+    return True
+
+
 def _pinned(key: str, setting: Any, on_curve: bool) -> Scenario:
     severity = np.ravel(setting)[0].item()
     name = f"{key}={severity:g}"
@@ -121,7 +130,8 @@ def _graded_scenarios(space: spaces.Dict, sees: bool) -> Iterator[Scenario]:
         for value in sorted({*widened_range(leaf, 0), *widened_range(leaf, 0.5)}):
             if setting_of(leaf, value) not in settings:
                 settings.append(setting_of(leaf, value))
-                yield _pinned(key, settings[-1], on_curve=_has_held_out_values(leaf))
+                if _is_possible(space, {key: settings[-1]}):
+                    yield _pinned(key, settings[-1], on_curve=_has_held_out_values(leaf))
 
 
 def _scenery_scenarios(space: spaces.Dict, colors: list[str]) -> Iterator[Scenario]:
@@ -230,12 +240,13 @@ def _blanked_cameras(entries: Sequence[Entry]) -> Iterator[Scenario]:
 def _compound_scenarios(space: spaces.Dict, colors: list[str], entries: Sequence[Entry]) -> Iterator[Scenario]:
     """Held-out colours, one held-out factor of each kind, and noise."""
     sees = any(entry.is_image for entry in entries)
-    pins = {}
+    pins: dict[str, Any] = {}
     kinds = set() if sees else {"appearance"}
     for key, leaf in scalar_factors(space).items():
         beyond = widened_range(leaf, 0.5)[1]
-        if leaf.kind not in kinds and beyond > widened_range(leaf, 0)[1]:
+        pin = {key: setting_of(leaf, beyond)}
+        if leaf.kind not in kinds and beyond > widened_range(leaf, 0)[1] and _is_possible(space, pins | pin):
             kinds.add(leaf.kind)
-            pins[key] = setting_of(leaf, beyond)
+            pins |= pin
     if colors or pins:
         yield Scenario("compound", pins, _graded(entries, Gauss, grade=1), variation_held_out=colors)

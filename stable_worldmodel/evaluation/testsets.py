@@ -146,7 +146,8 @@ class TestSet:
             self.write(draft)
 
     def write(self, path: Path) -> None:
-        arrays: dict[str, Any] = self._content()
+        # Most scenarios share most values. In column order those lie side by side, where they compress.
+        arrays: dict[str, Any] = {name: np.asfortranarray(values) for name, values in self._content().items()}
         with path.open("wb") as file:
             np.savez_compressed(file, hash=np.array(_hash(arrays)), **arrays)
 
@@ -204,7 +205,7 @@ def _read_arrays(path: Path) -> Arrays:
     with np.load(path) as file:
         if sum(entry.file_size for entry in file.zip.infolist()) > _MAX_BYTES:
             raise ValueError(f"it unpacks to more than {_MAX_BYTES:,} bytes")
-        arrays = dict(file)
+        arrays = {name: np.asarray(values, order="C") for name, values in file.items()}
     arrays.pop("allow_pickle", None)  # NumPy before 2.2 stored this keyword of release 0.2.0 as an array
     if str(arrays.pop("hash")) != _hash(arrays):
         raise ValueError("its content does not match its hash")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+import torch
 
 import stable_worldmodel as swm
 
@@ -72,6 +73,20 @@ def test_nothing_is_claimed_of_a_model_that_was_trained_elsewhere(root):
     scenarios = [{"name": "grey", "variation_values": {"background.color": [128] * 3}}]
     result = swm.OODEvaluator(model, TINY | {"env": "swm/TwoRoom-v1", "scenarios": scenarios}).run()
     assert [one["ood"] for one in result["scenarios"]] == [None, None]
+
+
+def test_a_network_adopted_without_data_takes_the_suites_env_and_is_unknown():
+    class Network(torch.nn.Module):
+        def encode(self, observation):
+            return observation["pixels"][:, ::32, ::32].flatten(1).float()
+
+        def predict(self, latent, action):
+            return latent + action.sum(-1, keepdim=True)
+
+    with pytest.raises(ValueError, match="Name the `env`"):
+        swm.OODEvaluator(swm.adopt(Network()), TINY)
+    result = swm.OODEvaluator(swm.adopt(Network()), TINY | {"env": "swm/TwoRoom-v1"}, plan={"n_steps": 1}).run()
+    assert result["scenarios"][0]["ood"] is None
 
 
 SCENE = """<mujoco><worldbody><geom type="plane" size="1 1 .1"/><body pos="0 0 .2">

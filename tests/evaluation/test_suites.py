@@ -98,6 +98,7 @@ def test_standard_suite_covers_every_kind_of_change(env):
         "jpeg",
     }
     assert any(shift.schedule for shift in shifts) and any(len(one.shifts) > 1 for one in suite.scenarios)
+    assert suite.scenarios[-1].name == "compound" and not TestSet.draw(suite.resized(2)).skipped
     changed = {key for one in suite.scenarios for key in one.changed_factors(swm.World(env).envs.variation_space)}
     assert {"background.image", "agent.texture", "light.color", "camera.roll", "distractor.speed"} <= changed
 
@@ -141,11 +142,15 @@ def test_frozen_set_keeps_its_hash_refuses_damage_and_exports(tmp_path):
         TestSet.load(path)
 
 
-@pytest.mark.parametrize("name", ["tworoom", "pusht", "reacher"])
+SHIPPED = ["tworoom", "pusht", "reacher", "tworoom-v2", "pusht-v2", "reacher-v2"]
+SHIPPED += ["cube", "fetch-push", "maze-medium", "maze-medium-pixels"]
+
+
+@pytest.mark.parametrize("name", SHIPPED)
 def test_shipped_test_sets_replay_to_their_goals_which_doing_nothing_never_reaches(name, root):
     frozen = TestSet.load(root / "data" / f"{name}.npz")
     assert len(frozen.seeds) == 100 and len(frozen.suite.scenarios) >= 25
-    world = open_world(frozen.world)
+    world = open_world(replace(frozen.world, renderer=None))
     rows = np.arange(8)
     starts = frozen.starts(0, world.envs.variation_space).take(rows)
     assert starts.play(world, ReplayPolicy(frozen.actions[rows]), frozen.goal_offset).scores.final_success.all()

@@ -22,6 +22,8 @@ from stable_worldmodel.evaluation.staging import GOAL_OFFSET, completed
 from stable_worldmodel.evaluation.standard import build_suite
 from stable_worldmodel.evaluation.suite import Suite, located
 from stable_worldmodel.evaluation.testsets import TestSet, load_suite, open_world, world_settings
+from stable_worldmodel.models import WorldModel
+from stable_worldmodel.models.adopted import AwaitingEnv
 from stable_worldmodel.planning import WorldModelPolicy, ceiling_policy
 from stable_worldmodel.policy import BasePolicy
 from stable_worldmodel.world import World
@@ -42,6 +44,23 @@ class Request:
     image_shape: Any = "auto"
     ceiling: bool = False
     world: WorldSettings | None = None
+
+
+def in_its_env(adopted: AwaitingEnv, request: Request) -> WorldModel:
+    """Complete a network that was adopted without an env, with the one that it will be tested in."""
+    given = None if request.suite is None else load_suite(request.suite)
+    suite = given if isinstance(given, Suite) else Suite()
+    settings = given.world if isinstance(given, TestSet) else None
+    if settings is None and (request.env or suite.env):
+        settings = world_settings(Suite(request.env, env_kwargs=suite.env_kwargs) if request.env else suite)
+    if settings is None and request.data is not None:
+        with EpisodeReader(request.data) as reader:
+            settings = reader.origin.world if reader.origin else None
+    if settings is None:
+        raise ValueError("Name the `env` to evaluate in, or pass `data` to `adopt`: the network itself does not say.")
+    name = settings.env_name
+    name = settings.scene.locate(name) if settings.scene else registry.resolve(name, settings.origin)
+    return adopted.in_env(env=name, env_kwargs=dict(settings.env_kwargs))
 
 
 def open_source(agent: Agent, request: Request) -> EpisodeSource:

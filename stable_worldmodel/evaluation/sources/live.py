@@ -82,7 +82,7 @@ class LiveSource(EpisodeSource):
             states = sample_episodes(self.world).episodes.columns[column][:]
             return positions(states.reshape(len(states), -1))
 
-        extrapolates = model.probe is not None and not model.probe.bounded
+        extrapolates = model.state_probe is not None and not model.state_probe.bounded
         return StateReader(column, positions, model.read_state, sample, extrapolates)
 
     def world_settings(self) -> WorldSettings:

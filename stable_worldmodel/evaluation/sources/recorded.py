@@ -82,7 +82,7 @@ class RecordedSource(EpisodeSource):
             return self._states(column, _spread_rows(reader, np.arange(len(reader.lengths))))
 
         if fits_probe:
-            extrapolates = self.model.probe is not None and not self.model.probe.bounded
+            extrapolates = self.model.state_probe is not None and not self.model.state_probe.bounded
             return StateReader(column, np.asarray, self.model.read_state, sample, extrapolates), held_out
         fitted_on = np.flatnonzero(self.agent.trained_on.holds(reader))
         if len(fitted_on) == 0:
