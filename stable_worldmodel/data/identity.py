@@ -197,7 +197,7 @@ def _action_marks(reader: EpisodeReader, groups: np.ndarray) -> np.ndarray:
 def _are_varied(actions: np.ndarray) -> bool:
     if len(np.unique(actions)) >= _MANY_VALUES:
         return True
-    return actions.ndim > 0 and np.count_nonzero(np.diff(actions, axis=0)) >= _MANY_CHANGES
+    return actions.ndim > 0 and int(np.count_nonzero(np.diff(actions, axis=0))) >= _MANY_CHANGES
 
 
 def _observation_columns(reader: EpisodeReader) -> tuple[list[str], list[str]]:
