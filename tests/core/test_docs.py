@@ -15,6 +15,18 @@ from stable_worldmodel.models import Spec, full_arguments, model_class
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("models/*/README.md"))]
+WITH_EXAMPLES = [
+    "../README",
+    "world",
+    "mujoco",
+    "shifts",
+    "training",
+    "planning",
+    "evaluation",
+    "migrating",
+    "flat-scenes",
+    "pusht-tworoom",
+]
 
 
 def blocks(page, language):
@@ -22,21 +34,7 @@ def blocks(page, language):
 
 
 @pytest.mark.filterwarnings("ignore:.*collapsed")
-@pytest.mark.parametrize(
-    "name",
-    [
-        "../README",
-        "world",
-        "mujoco",
-        "shifts",
-        "training",
-        "planning",
-        "evaluation",
-        "migrating",
-        "flat-scenes",
-        "pusht-tworoom",
-    ],
-)
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_python_examples_run(name, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "models", tmp_path / "models")
     monkeypatch.chdir(tmp_path)
