@@ -25,6 +25,7 @@ class Spec:
         has_goal: the model plans towards goals, and not for reward.
         more_images: the other cameras' entries, and their shapes.
         action_groups: how many discrete choices an action holds. Each is one-hot over an equal part of `action_size`.
+        lowest_choice: the discrete action that a one-hot's first place stands for; 0 unless some are negative.
     """
 
     image: str | None = None
@@ -37,6 +38,7 @@ class Spec:
     has_goal: bool = False
     more_images: Mapping[str, Sequence[int]] = field(default_factory=dict)
     action_groups: int = 1
+    lowest_choice: int = 0
 
     def __post_init__(self) -> None:
         # As tuples, so that a spec equals itself after a trip through JSON.
@@ -60,6 +62,7 @@ class Spec:
         has_reward: bool = False,
         has_goal: bool = False,
         action_groups: int = 1,
+        lowest_choice: int = 0,
     ) -> Self:
         """The first of `images` is the main camera."""
         others = dict(images or {})
@@ -75,6 +78,7 @@ class Spec:
             has_reward=has_reward,
             has_goal=has_goal,
             action_groups=action_groups,
+            lowest_choice=lowest_choice,
         )
 
     @property
@@ -118,6 +122,6 @@ class Spec:
         """(clips, steps, ...) actions as stored -> (clips, steps, action size)."""
         clips, steps = actions.shape[:2]
         if self.discrete:
-            choices = np.arange(self.action_size // self.action_groups)
+            choices = self.lowest_choice + np.arange(self.action_size // self.action_groups)
             actions = actions.reshape(clips, steps, self.action_groups, 1) == choices
         return actions.reshape(clips, steps, self.action_size)

@@ -51,6 +51,7 @@ class SimulatorModel(WorldModel):
             action_size=len(actions.low),
             discrete=actions.discrete,
             action_groups=actions.groups,
+            lowest_choice=actions.lowest_choice,
             frameskip=frameskip,
             has_reward=env.has_reward,
             has_goal=env.has_goal if plans_to_goals is None else plans_to_goals,

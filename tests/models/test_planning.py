@@ -12,6 +12,7 @@ from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.models import Spec, WorldModel, build_model
 from stable_worldmodel.models.running import encode_arrays
 from stable_worldmodel.planning import SOLVERS, LagrangianSolver, MPPISolver, SimulatorModel, ceiling_policy, chunks
+from stable_worldmodel.planning.actions import ActionVectors
 from stable_worldmodel.planning.base import draw_on_device
 from stable_worldmodel.planning.planner import planner_for
 
@@ -254,6 +255,27 @@ def test_ceiling_is_the_same_planner_on_the_true_simulator(root):
     world.set_policy(ceiling)
     options = {"state": [40, 100], "goal_state": [80, 180]}
     assert world.evaluate(4, seed=9, options=options)["success_rate"] == 100
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        gym.spaces.Discrete(3, start=-1),
+        gym.spaces.Discrete(3, start=2),
+        gym.spaces.MultiDiscrete([3, 2], start=[-1, 1]),
+        gym.spaces.MultiBinary(3),
+        gym.spaces.Box(-2, 2, (2,), np.int64),
+    ],
+    ids=str,
+)
+def test_discrete_actions_come_back_from_their_vectors(space):
+    vectors = ActionVectors.of(space)
+    layout = {"action_groups": vectors.groups, "lowest_choice": vectors.lowest_choice}
+    spec = Spec(action_size=len(vectors.low), discrete=True, **layout)
+    space.seed(0)
+    actions = np.array([[space.sample() for _ in range(20)]])
+    assert np.array_equal(vectors.to_env(spec.action_vectors(actions)), actions)
+    assert space.contains(vectors.to_env(np.zeros((1, spec.action_size)))[0])
 
 
 @pytest.mark.parametrize("solver", DISCRETE)
