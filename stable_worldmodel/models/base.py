@@ -119,8 +119,6 @@ class WorldModel(nn.Module):
     def state_probe(self) -> Probe | None:
         return getattr(self.heads, "probe", None)
 
-    probe = state_probe  # until its callers have moved
-
     @property
     def predicts_reward(self) -> bool:
         return self.spec.has_reward and type(self).outcome is not WorldModel.outcome
