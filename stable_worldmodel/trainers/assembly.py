@@ -83,7 +83,7 @@ def _head_suits(name: str, data: WorldDataModule) -> bool:
 
 
 def require_same_spec(model: WorldModel, data: WorldDataModule) -> None:
-    for name in ("images", "vectors", "action_size", "action_groups", "discrete", "frameskip"):
+    for name in ("images", "vectors", "action_size", "action_groups", "lowest_choice", "discrete", "frameskip"):
         wanted = plain(getattr(model.spec, name))
         given = plain(getattr(data.spec, name))
         if wanted != given:

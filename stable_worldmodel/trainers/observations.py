@@ -23,6 +23,7 @@ _NOT_OBSERVED = re.compile(
 """Columns that say what was done, what came of it, or where a row belongs."""
 
 _SIMULATOR_COLUMNS = (SIM_STATE, "states")
+_MOST_CHOICES = 2**16
 _LARGEST_SIDE = 256
 _REDUCED_SIDE = 128
 _USUAL_FRAMESKIP = 5
@@ -63,12 +64,14 @@ def spec_for(
 
     is_discrete = columns["action"].dtype.kind != "f"
     action_numbers = math.prod(columns["action"].shape[1:])
+    choices = _action_choices(source) if is_discrete else range(1)
     has_goal = _has_goal(source)
     usual_frameskip = recipe_of(source).frameskip or (_USUAL_FRAMESKIP if images or has_goal else 1)
     return Spec.reading(
         images=images,
         vectors=vectors,
-        action_size=action_numbers * _action_choices(source) if is_discrete else action_numbers,
+        action_size=action_numbers * len(choices),
+        lowest_choice=choices.start,
         action_groups=action_numbers if is_discrete else 1,
         discrete=is_discrete,
         frameskip=frameskip or usual_frameskip,
@@ -158,18 +161,26 @@ def _vector_size(source: Source, name: str) -> int:
     return math.prod(column.shape[1:])
 
 
-def _action_choices(source: Source) -> int:
-    """How many values a discrete action has; of several, the one with the most."""
-    episodes = source.whole
-    padding_rows = episodes.offsets + episodes.lengths - 1
-    actions = episodes.read("action", np.delete(np.arange(episodes.lengths.sum()), padding_rows))
-    if actions.min() < 0:
-        raise ValueError("Discrete actions must be numbered from 0 or above.")
+def _action_choices(source: Source) -> range:
+    """The values of a discrete action, from 0 or below. Several such actions share the range that spans them all."""
     space = source.env.single_action_space if source.env else None
     if isinstance(space, gym.spaces.Discrete):
-        return int(space.start + space.n)
-    if isinstance(space, gym.spaces.MultiDiscrete):
-        return int((space.start + space.nvec).max())
-    if isinstance(space, gym.spaces.MultiBinary):
-        return 2
-    return int(actions.max()) + 1
+        ends: list[Any] = [space.start, space.start + space.n - 1]
+    elif isinstance(space, gym.spaces.MultiDiscrete):
+        ends = [space.start, space.start + space.nvec - 1]
+    elif isinstance(space, gym.spaces.MultiBinary):
+        ends = [0, 1]
+    elif isinstance(space, gym.spaces.Box):
+        ends = [space.low, space.high]
+    else:
+        episodes = source.whole
+        padding_rows = episodes.offsets + episodes.lengths - 1
+        ends = [episodes.read("action", np.delete(np.arange(episodes.lengths.sum()), padding_rows))]
+    lowest = min(int(np.min(ends)), 0)
+    highest = int(np.max(ends))
+    if highest - lowest >= _MOST_CHOICES:
+        raise ValueError(
+            f"The actions are whole numbers from {lowest} to {highest}, and a discrete action may have up to "
+            f"{_MOST_CHOICES:,} values. If they are quantities, store them as floats."
+        )
+    return range(lowest, highest + 1)

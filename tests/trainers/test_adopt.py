@@ -108,13 +108,16 @@ def test_a_window_slides_as_the_network_expects(small_data):
 
 
 def test_right_dynamics_plan_and_predict_well_and_without_data_nothing_counts_as_seen():
-    model = swm.adopt(Physics(speed=5)).in_env(env="swm/TwoRoom-v1")
+    network = Physics(speed=5)
+    model = swm.adopt(network, env="swm/TwoRoom-v1")
     assert model.spec.keys == ["state"]
     assert model.card.health.probe_share < 0.05
     suite = {"episodes": 12, "scenarios": [{"name": "slow", "variation_values": {"agent.speed": 4}}]}
     nominal, slow = swm.OODEvaluator(model, suite).run()["scenarios"]
     assert nominal["metrics"]["success"]["mean"] >= 0.6 > nominal["floors"]["random"]["success"]["mean"]
     assert nominal["ood"] is None and slow["ood"] is None
+    without_env = swm.OODEvaluator(swm.adopt(network), {"episodes": 2}, env="swm/TwoRoom-v1")
+    assert without_env.agent.model.fingerprint() == model.fingerprint()
 
 
 def test_every_episode_of_a_dataset_counts_as_trained_on(small_data):

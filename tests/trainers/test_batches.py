@@ -74,6 +74,12 @@ def test_a_constant_reward_counts_only_where_episodes_can_end(last_reward, ends,
     assert WorldDataModule(swm.data.write_dataset(tmp_path / "d.h5", episodes)).spec.has_reward == counts
 
 
+def test_discrete_actions_may_be_negative(tmp_path):
+    episodes = [{"state": np.full((4, 2), n) + np.eye(4, 2), "action": np.array([-1, 1, 0, 0])} for n in range(3)]
+    data = WorldDataModule(swm.data.write_dataset(tmp_path / "d.h5", episodes), num_steps=4, batch_size=1)
+    assert next(iter(data.train_dataloader()))["action"].tolist() == [[[1, 0, 0], [0, 0, 1], [0, 1, 0]]]
+
+
 def test_a_batch_that_cannot_fit_is_refused(tmp_path):
     path = swm.collect(ROOMS, tmp_path / "d.h5", 3, image_shape=224, max_episode_steps=5)
     with pytest.raises(ValueError, match="smaller batch_size"):
