@@ -1,5 +1,6 @@
 """Results side by side. Those under one label are training seeds of one method."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,11 @@ class Method:
     @property
     def first(self) -> Results:
         return self.runs[0]
+
+    @property
+    def seeds(self) -> int:
+        """How many of its runs differ in their weights or their planner."""
+        return len({json.dumps(run.model.policy, sort_keys=True) for run in self.runs})
 
     def values(self, scenario: str, metric: MetricInfo) -> np.ndarray | None:
         """(runs, episodes); None unless every run has measured the metric in that scenario."""

@@ -209,6 +209,11 @@ def test_one_run_each_is_said_to_show_nothing_about_a_method(evaluated):
     assert first.startswith("strong beats weak") and where.endswith("in: trained.") and "too few seeds" in caution
 
 
+def test_one_model_evaluated_twice_is_not_taken_for_two_seeds(evaluated):
+    said = " ".join(map(str, who_wins([Method("twice", [with_successes(evaluated, 90, 80)] * 2)])))
+    assert "no separate seeds" in said and "too few seeds" in said
+
+
 def test_a_scenario_that_keeps_few_pairs_is_flagged(model, tmp_path):
     scenarios = [{"name": "crawl", "variation_values": {"agent.speed": 0.8}}]
     suite = {"episodes": 12, "budget": 5, "goals": "replayed", "scenarios": scenarios}

@@ -143,7 +143,7 @@ def test_frozen_set_keeps_its_hash_refuses_damage_and_exports(tmp_path):
 
 
 SHIPPED = ["tworoom", "pusht", "reacher", "tworoom-v2", "pusht-v2", "reacher-v2"]
-SHIPPED += ["cube", "fetch-push", "maze-medium", "maze-medium-pixels"]
+SHIPPED += ["cube", "scene", "fetch-push", "maze-medium", "maze-medium-pixels"]
 
 
 @pytest.mark.parametrize("name", SHIPPED)

@@ -215,7 +215,7 @@ def ranking(methods: Sequence[Method]) -> list[tuple[Method, Estimate | None]]:
 def who_wins(methods: Sequence[Method]) -> list[Statement]:
     """The best method against each of the others: overall, and scenario by scenario."""
     if len(methods) < 2:
-        return []
+        return _about_seeds(methods)
     score = methods[0].first.metric(methods[0].first.score)
     names = shared_scenario_names(methods)
     (leader, best), *others = ranking(methods)
@@ -239,16 +239,20 @@ def who_wins(methods: Sequence[Method]) -> list[Statement]:
             won = [name for name, each in leads.items() if each and each.lies_below_zero(sign)]
             if won:
                 statements.append(Statement(f"{winner.label} is measurably better than {loser.label} in:", won))
+    return statements + _about_seeds(methods)
+
+
+def _about_seeds(methods: Sequence[Method]) -> list[Statement]:
+    statements = []
     for method in methods:
-        policies = [run.model.policy for run in method.runs]
-        if any(policies.count(policy) > 1 for policy in policies):
+        if method.seeds < len(method.runs):
             text = f"Some runs of {method.label} have the same weights and planner, so they are no separate seeds."
             statements.append(Statement(text))
-    single = [method.label for method in methods if len(method.runs) == 1]
+    single = [method.label for method in methods if method.seeds == 1]
     if single:
         statements.append(
             Statement(
-                f"There is one run of {', '.join(single)}. That is too few seeds to say anything about a method, "
+                f"There is one training run of {', '.join(single)}. That is too few seeds to say anything about a method, "
                 "since another training seed may rank otherwise."
             )
         )

@@ -234,7 +234,13 @@ def _require_fit(agent: Agent, suite: Suite, world: World, request: Request) -> 
     if agent.world is not None and not _same_kind(agent.world, world.to_settings()):
         raise ValueError(f"The model was trained in {agent.world.env_name}, not in {world.env_name}.")
     if not (agent.can_act(env) or agent.predicts_states):
-        raise ValueError("There is no goal or reward to act for, and no state to score a prediction against.")
+        if agent.model is None:
+            raise ValueError(f"{world.env_name} has no goal or reward by which to score a policy.")
+        cause = "the model predicts no reward to plan for" if env.has_reward else "neither has it a reward"
+        raise ValueError(
+            f"There is nothing to score: {world.env_name} sets the model no goal, {cause}, and the model reads no "
+            "state off its predictions. Train with a `state_column`, or give a dataset of the env as `data`."
+        )
     if agent.model is None:
         return
     agent.policy.set_env(env)  # raises if the actions differ
