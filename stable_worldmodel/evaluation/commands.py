@@ -57,7 +57,7 @@ def evaluate(
         wandb: a W&B project to log the table to.
         progress: show progress and print the table.
         metrics: the names of your own metrics, whose module `--import` loads.
-        goals: overrules the suite's.
+        goals: `fixed`, `replayed` or `task`; overrules the suite's.
         ceiling: also run the planner on the true simulator, to tell an impossible scenario from a brittle model.
         state_column: the column of `data` that holds the true state, if it has no `sim_state`.
         actions: for a model that does not say how its actions were normalized, the dataset that it was
@@ -140,7 +140,7 @@ def testset(
         export: also write the replays here, as an ordinary dataset with `scenario` and `goal` columns.
         image_shape: of the exported pixels, or null for none. Without pixels, a standard suite is for vectors.
         overwrite: replace another test set, or an earlier export.
-        goals: overrules the suite's.
+        goals: `fixed`, `replayed` or `task`; overrules the suite's.
     """
     from stable_worldmodel.evaluation.freezing import freeze
 

@@ -120,7 +120,11 @@ def _may_hide_a_loss(method: Method, name: str, score: MetricInfo) -> bool:
     if nominal is None or change is None:
         return True
     greatest_loss = max(-score.sign * change.low, -score.sign * change.high)
-    return greatest_loss > _NOTABLE_LOSS * abs(nominal.mean)
+    at_stake = nominal.mean
+    if not score.is_rate and score.direction == "higher":  # its zero means nothing, so it counts from its floor
+        floors = [each.get(score.name) for each in method.first.nominal.floors.values()]
+        at_stake -= min((floor.mean for floor in floors if floor), default=0.0)
+    return greatest_loss > _NOTABLE_LOSS * abs(at_stake)
 
 
 def _floors_not_beaten(scenario: ScenarioResult, metric: MetricInfo) -> list[str]:
@@ -252,8 +256,8 @@ def _about_seeds(methods: Sequence[Method]) -> list[Statement]:
     if single:
         statements.append(
             Statement(
-                f"There is one training run of {', '.join(single)}. That is too few seeds to say anything about a method, "
-                "since another training seed may rank otherwise."
+                f"There is one training run of {', '.join(single)}. That is too few seeds to say anything about "
+                "a method, since another training seed may rank otherwise."
             )
         )
     return statements
