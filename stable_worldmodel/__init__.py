@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from stable_worldmodel.trainers import train as train
     from stable_worldmodel.world import World as World
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 __getattr__, __dir__ = exports(
     __name__,

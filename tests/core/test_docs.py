@@ -25,6 +25,7 @@ WITH_EXAMPLES = [
     "evaluation",
     "migrating",
     "flat-scenes",
+    "models",
     "pusht-tworoom",
 ]
 
