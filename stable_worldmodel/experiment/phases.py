@@ -1,8 +1,8 @@
 """The three phases of one experiment, with all their arguments settled and checked before the first one starts."""
 
+import copy
 import tempfile
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from stable_worldmodel.evaluation.commands import check_evaluation
 from stable_worldmodel.evaluation.standard import color_factors
 from stable_worldmodel.experiment.collecting import collect
 from stable_worldmodel.trainers import check_training, train
-from stable_worldmodel.trainers.run import Run
 from stable_worldmodel.world import World
 
 Arguments = Mapping[str, Any]
@@ -37,6 +36,8 @@ class Phases:
         """Raise for all that can be found wrong without doing the work."""
         if self.training.keys() & {"devices", "nodes", "stop_after"}:
             raise ValueError("`run` trains in one process, to the end; for several, or a pause, use `train` itself.")
+        if self.evaluating.get("actions"):
+            raise ValueError("`actions` is for another library's checkpoint; the model that `run` trains has its own.")
         check_training(**self.training)
         with open_world(self.collecting) as world:
             world.envs.split_options({name: each for name, each in self.collecting.items() if "variation" in name})
@@ -50,16 +51,17 @@ class Phases:
             self._rehearse()
 
     def _rehearse(self) -> None:
-        """Set up training and evaluation on a few episodes, since some errors show only with data and a model."""
+        """Train one step on a few episodes and set up the evaluation, since some errors need data or a model."""
         with tempfile.TemporaryDirectory() as folder:
             data = Path(folder) / "data.h5"
             episodes = min(self.collecting["episodes"], _REHEARSED_EPISODES)
             small = {"out": data, "episodes": episodes, "progress": False, "rounds": 0, "train": None, "plan": None}
             collect(**{**self.collecting, **small})
-            run = Run(check_training(**{**self.training, "data": data, "out": Path(folder) / "model"}))
-            with closing(run.data.source):
-                evaluating = {name: value for name, value in self.evaluating.items() if name in _OF_THE_EVALUATOR}
-                OODEvaluator(**evaluating | {"model": run.model, "progress": False})
+            unwatched = {"wandb": None, "logger": None, "callbacks": None, "progress": False}
+            one_step = {"data": data, "out": Path(folder) / "model", "stop_after": 1, **unwatched}
+            model = train(**{**self.training, **one_step, "model": copy.deepcopy(self.training["model"])})
+            evaluating = {name: value for name, value in self.evaluating.items() if name in _OF_THE_EVALUATOR}
+            OODEvaluator(**evaluating | {"model": model, "progress": False})
 
     def run(self) -> dict[str, Any]:
         """Each phase goes on from what an earlier call has left."""
