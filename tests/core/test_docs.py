@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -48,10 +50,32 @@ def test_python_examples_run(name, tmp_path, monkeypatch):
 def test_commands_parse_and_links_resolve(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     for line in re.findall(r"^swm (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
+        line = re.sub(r"--import \S+", "", line)  # the reader writes that module
         name, *words = shlex.split(line, comments=True)
         assert parse(name, COMMANDS[name].function, words) is not None
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
+
+
+@pytest.mark.filterwarnings("ignore:.*collapsed")
+def test_the_tutorial_runs_from_its_scene_to_its_comparison(tmp_path, monkeypatch):
+    page = ROOT / "docs" / "tutorial.md"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    for name, language in (("arm.xml", "xml"), ("looks.yaml", "yaml"), ("mine.py", "python")):
+        Path(name).write_text(blocks(page, language)[-1].replace("episodes: 50", "episodes: 2\nbudget: 5"))
+    for line in re.findall(r"^swm (.*)", "".join(blocks(page, "sh")[-2:]), re.MULTILINE):
+        smaller = re.sub(r"--steps \d+", "--steps 4", line).replace("--episodes 500", "--episodes 12")
+        assert main(shlex.split(smaller)) == 0
+    assert "mine" in Path("runs/both/report.html").read_text("utf-8")
+
+
+def test_the_manual_builds_as_a_site(tmp_path):
+    pytest.importorskip("mkdocstrings")
+    subprocess.run(
+        [sys.executable, "-m", "mkdocs", "build", "--strict", "--quiet", "-d", tmp_path], cwd=ROOT, check=True
+    )
+    assert "the folder for everything" in (tmp_path / "reference" / "commands.html").read_text("utf-8")
 
 
 def test_suites_can_be_drawn():

@@ -6,6 +6,7 @@ import pytest
 
 import stable_worldmodel as swm
 from stable_worldmodel import ShiftSpec, spaces
+from stable_worldmodel._internal.streams import TEST_BIT
 from stable_worldmodel.variation import Constraint, Variation
 
 ENVS = ["swm/PushT-v1", "swm/TwoRoom-v1"]
@@ -41,7 +42,7 @@ def test_a_policy_object_is_reset_for_each_batch():
 def test_a_model_is_not_scored_on_its_training_episodes(small_model):
     world = swm.World(ENVS[1], 1, (32, 32), 5)
     world.set_policy(swm.policy.WorldModelPolicy(small_model))
-    assert (world.evaluate(2)["seeds"] >= swm.streams.TEST_BIT).all()
+    assert (world.evaluate(2)["seeds"] >= TEST_BIT).all()
     with pytest.raises(ValueError, match="trained on episodes of seed 0"):
         world.evaluate(2, seed=0)
 

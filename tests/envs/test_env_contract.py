@@ -10,7 +10,8 @@ from stable_worldmodel.variation import take
 
 # These differ from a listed env only in their reward, their observation's form or their map.
 VARIANTS = ("Dense-v3", "Dict-v3", "-v4", "Open-v3", "Medium-v3", "Large-v3")
-IDS = [name for name in envs.registered() if not name.endswith(VARIANTS)] + ["FetchPush-v4"]
+BUILT_IN = [name for name in envs.registered() if not name.startswith("test/")]
+IDS = [name for name in BUILT_IN if not name.endswith(VARIANTS)] + ["FetchPush-v4"]
 # Random actions never bring this car near its speed limit.
 STARTS = {"swm/MountainCarControl-v0": (-0.5, 0.07)}
 SHAPE = (40, 48)

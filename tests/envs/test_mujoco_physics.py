@@ -47,12 +47,13 @@ def dynamics(mode, **params):
     ],
 )
 def test_pins_after_100_random_resets_equal_a_freshly_compiled_model(write_cart, pins, source):
-    world = swm.World(write_cart(), image_shape=None)
+    # Starts would otherwise spread by the scene's size, which the two files do not share.
+    world = swm.World(write_cart(), image_shape=None, reset_noise=0.1)
     for seed in range(100):
         world.reset(seed=seed, options={"variation": ["body", "geom", "joint", "all"]})
         world.step()
     pinned = states(world, {"variation_values": pins}, 12)
-    fresh = swm.World(write_cart("fresh.xml", **source), image_shape=None)
+    fresh = swm.World(write_cart("fresh.xml", **source), image_shape=None, reset_noise=0.1)
     np.testing.assert_allclose(pinned, states(fresh, None, 12), rtol=0, atol=1e-7)
     assert np.abs(pinned - states(world, None, 12)).max() > 1e-3
 

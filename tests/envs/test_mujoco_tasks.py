@@ -131,3 +131,10 @@ def test_run_takes_a_file_to_a_model_and_a_success_rate(tutorial_folder):
     assert swm.load_model("runs/push/model").spec.has_goal
     nominal = json.loads(Path("runs/push/results.json").read_text())["scenarios"][0]
     assert 0 <= nominal["metrics"]["success"]["mean"] <= 1
+
+
+@pytest.mark.parametrize("env_id", ["swm/OGBCube-v0"])
+def test_a_cubes_predictions_are_scored_on_the_cube_and_the_gripper(env_id):
+    world = swm.World(env_id, image_shape=None)
+    state = world.reset(seed=0)[1]["sim_state"]
+    assert np.array_equal(world.envs.positions(state), np.hstack([world.envs.cube(state), world.envs.gripper(state)]))

@@ -61,6 +61,10 @@ class Column:
         properties = dataset.id.get_create_plist()
         self._filters = [properties.get_filter(i) for i in range(properties.get_nfilters())]
 
+    def release(self) -> None:
+        """Free h5py's objects now: that runs its callbacks, which would swallow a Ctrl-C at any later time."""
+        del self._dataset
+
     def can_grow(self) -> bool:
         """Whether our writer can add rows to it. It hands HDF5 a wide column's chunks ready made."""
         if not self._is_in_file or not self._chunk_rows or self._dataset.maxshape[0] is not None:

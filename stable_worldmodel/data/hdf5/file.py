@@ -59,6 +59,8 @@ class DatasetFile:
     def close(self) -> None:
         self._close_raw()
         self.h5.close()
+        for column in self.columns.values():
+            column.release()
 
     def packed_scene(self) -> bytes | None:
         return self.h5.attrs[SCENE].tobytes() if self.version and SCENE in self.h5.attrs else None
@@ -69,6 +71,7 @@ class DatasetFile:
         attributes |= {f"{name}'s {key}" for name in self.columns for key in self.h5[name].attrs}
         return sorted({*attributes, *self.h5.keys() - {*INDEX, *self.columns}})
 
+    @uninterrupted()
     def can_grow(self) -> bool:
         """Whether it is laid out as we write files, so that a copy of it can take further episodes."""
         index = [Column(self.h5[name], self._raw, self.h5) for name in INDEX]

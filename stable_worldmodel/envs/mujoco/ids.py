@@ -52,8 +52,12 @@ def _register_robotics() -> None:
 
 
 def _register_ogbench() -> None:
-    register("swm/OGBCube-v0", f"{_TASKS}.manipulation:Cube", "An arm moves a cube (extra ogbench)")
-    register("swm/OGBScene-v0", f"{_TASKS}.manipulation:CubeScene", "Cube, buttons, drawer and window (extra ogbench)")
+    for name, task, about in (
+        ("Cube", "Cube", "An arm moves a cube"),
+        ("Scene", "CubeScene", "Cube, buttons, drawer and window"),
+    ):
+        factory = f"{_TASKS}.manipulation:{task}"
+        register(f"swm/OGB{name}-v0", factory, f"{about} (extra ogbench)", former_defaults={"revision": 1})
     register("swm/OGBPointMaze-v0", f"{_TASKS}.locomaze:PointLocomaze", "A ball in OGBench's mazes (extra ogbench)")
     register("swm/OGBAntMaze-v0", f"{_TASKS}.locomaze:AntLocomaze", "An ant in OGBench's mazes (extra ogbench)")
 

@@ -16,6 +16,7 @@ from stable_worldmodel._internal.quiet import quiet
 from stable_worldmodel._internal.settings import typed
 from stable_worldmodel.envs.base import Arrays, ModelRecipe, Recipe
 from stable_worldmodel.envs.mujoco.base import Picture
+from stable_worldmodel.envs.mujoco.settings import Revision
 from stable_worldmodel.envs.mujoco.tasks.arm import Arm, yaw_of, yaw_of_matrices
 from stable_worldmodel.envs.mujoco.tasks.hosted import Hosted, Kept
 from stable_worldmodel.envs.mujoco.tasks.oracles import CubeExpert, CubePlay, SceneExpert, ScenePlay
@@ -71,7 +72,9 @@ class Cube(Hosted):
         camera: CameraSetting = "front_pixels",
         renderer: str = DEFAULT_RENDERER,
         backgrounds: Path | None = None,
+        revision: Revision = 2,
     ) -> None:
+        self._revision = revision
         with quiet():
             files = checks.require("ogbench.manipspace.mjcf_utils", "ogbench")
             env: Any = make_gymnasium(self.task, mode="data_collection", visualize_info=False).unwrapped
@@ -125,6 +128,12 @@ class Cube(Hosted):
 
     def describe(self, state: np.ndarray) -> Arrays:
         return {**super().describe(state), "target_position": state[:, self.layout["mocap_pos"]]}
+
+    def positions(self, state: np.ndarray) -> np.ndarray:
+        """What goals are judged by. The arm's joint angles, which revision 1 gives, would drown the cube out."""
+        if self._revision == 1:
+            return super().positions(state)
+        return np.hstack(list(self.places(state, {}).values()))
 
     def places(self, state: np.ndarray, factors: Factors) -> Arrays:
         return {"cube": self.cube(state), "gripper": self.gripper(state)}
