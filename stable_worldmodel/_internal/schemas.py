@@ -7,7 +7,7 @@ from functools import cache, partial
 from numbers import Real
 from os import PathLike, fspath
 from pathlib import Path
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BeforeValidator, Field, FiniteFloat, InstanceOf, StrictStr, TypeAdapter, ValidationError
@@ -133,14 +133,14 @@ def _tuple(arguments: tuple[Any, ...]) -> Schema:
         item = _schema(arguments[0])
         return Schema(Annotated[tuple[item.type, ...], BeforeValidator(_listed)], f"a list{_each(item)}")  # type: ignore[name-defined]
     items = [_schema(argument) for argument in arguments]
-    fixed = tuple[tuple(item.type for item in items)]  # type: ignore[misc]
+    fixed: Any = GenericAlias(tuple, tuple(item.type for item in items))
     each = _each(items[0]) if len(set(arguments)) == 1 else ""
     return Schema(Annotated[fixed, BeforeValidator(_builtin)], f"a list of {len(items)}{each}")
 
 
 def _instance(kind: type) -> Schema:
     if not is_dataclass(kind):
-        return Schema(InstanceOf[kind], f"a {kind.__name__}")  # type: ignore[misc]
+        return Schema(InstanceOf[kind], f"a {kind.__name__}")  # type: ignore[misc, valid-type]
     reader = BeforeValidator(partial(_record, kind))
     return Schema(Annotated[Any, reader], f"a {kind.__name__} or a mapping of its fields")
 

@@ -109,7 +109,8 @@ def frame_distances(
     to_others = np.empty(counts.shape)
     for episode, step in np.ndindex(*counts.shape[:2]):
         candidates = others[episode]
-        to_others[episode, step] = model.distance(latents[episode, step].expand_as(candidates), candidates).cpu()
+        distances = model.distance(latents[episode, step].expand_as(candidates), candidates)
+        to_others[episode, step] = distances.float().cpu().numpy()
     broken = ~np.isfinite(to_truth)
     to_others = np.where(broken[..., None], 0.0, to_others)
     return FrameDistances(np.where(broken, np.inf, to_truth), np.where(counts, to_others, np.nan))

@@ -61,7 +61,8 @@ class Phases:
             one_step = {"data": data, "out": Path(folder) / "model", "stop_after": 1, **unwatched}
             model = train(**{**self.training, **one_step, "model": copy.deepcopy(self.training["model"])})
             evaluating = {name: value for name, value in self.evaluating.items() if name in _OF_THE_EVALUATOR}
-            OODEvaluator(**evaluating | {"model": model, "progress": False})
+            evaluating.update(model=model, progress=False)
+            OODEvaluator(**evaluating)
 
     def run(self) -> dict[str, Any]:
         """Each phase goes on from what an earlier call has left."""

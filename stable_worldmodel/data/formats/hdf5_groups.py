@@ -30,7 +30,7 @@ def top_level(path: Path) -> set[str]:
 
 def columns(group: h5py.Group, prefix: str = "") -> dict[str, h5py.Dataset]:
     """The group's arrays of numbers, under dotted names."""
-    found = {}
+    found: dict[str, h5py.Dataset] = {}
     for name, entry in group.items():
         if isinstance(entry, h5py.Group):
             found |= columns(entry, f"{prefix}{name}.")

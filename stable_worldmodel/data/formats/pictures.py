@@ -55,7 +55,7 @@ def video_frames(path: Path, times: np.ndarray, tolerance: float) -> Frames:
             if times[0] > tolerance:
                 container.seek(int((times[0] - tolerance) / stream.time_base), stream=stream)
             frames = container.decode(stream)
-            nearest = next(frames, None)
+            nearest: Any = next(frames, None)
             following = next(frames, None)
             for time in times.tolist():
                 while following is not None and abs(following.time - time) < abs(nearest.time - time):

@@ -89,7 +89,7 @@ def _pair(table_files: list[Path], videos: list[Path]) -> dict[Path, list[Path]]
 
 def _name_cameras(table: Path, videos: list[Path]) -> dict[str, Path]:
     """What a video's name adds to its table's is the camera; for videos of one name, their folder is."""
-    cameras = {}
+    cameras: dict[str, Path] = {}
     for video in videos:
         is_named_after = video.stem.casefold().startswith(table.stem.casefold())
         name = video.stem[len(table.stem) :].strip("._ -") if is_named_after else video.stem

@@ -25,6 +25,6 @@ def lighting_of(stage: Stage, poses: Poses, viewpoint: Viewpoint, values: Values
         tilted = directions.copy()
         tilted[..., :2] += offsets[:, None]
         tilted /= np.linalg.norm(tilted, axis=-1, keepdims=True).clip(min=1e-9)
-        directions = np.where(offsets.any(axis=1)[:, None, None], tilted, directions)
+        directions = np.where(offsets[:, None].any(axis=-1, keepdims=True), tilted, directions)
     directions[:, stage.headlight] = -viewpoint.rotation[..., 2]
     return Lighting(directions, intensity=values["light.intensity"], color=values["light.color"] / 255)
