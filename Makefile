@@ -26,7 +26,7 @@ gpu-check: install
 
 # PEER is an interpreter that has the peer; see docs/performance.md.
 bench: install
-	for name in commands envs collect load mujoco_speed shifts training planning paper limits; do \
+	for name in commands envs collect load flat mujoco_speed shifts training planning paper limits; do \
 		$(BIN)/python benchmarks/$$name.py $(if $(PEER),--peer "$(PEER)") || exit 1; \
 	done
 

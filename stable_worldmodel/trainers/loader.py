@@ -169,8 +169,8 @@ class ClipLoader:
 
 
 def _require_room(spec: Spec, layout: ClipLayout, batch_size: int) -> None:
-    image_bytes = 0 if layout.cached else sum(math.prod(shape) for shape in spec.images.values())
-    batch_bytes = batch_size * layout.frames * (image_bytes + 4 * (spec.vector_size + spec.block_size))
+    image_size = 0 if layout.cached else sum(math.prod(shape) for shape in spec.images.values())
+    batch_bytes = 4 * batch_size * layout.frames * (image_size + spec.vector_size + spec.block_size)  # as floats
     if batch_bytes > memory_limit() // 4:
         raise ValueError(
             f"A batch of {batch_size:,} clips takes {batch_bytes / 2**30:,.1f} GB, over a quarter of the memory. "

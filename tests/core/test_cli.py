@@ -38,7 +38,7 @@ def test_run_collects_trains_evaluates_and_resumes(tmp_path, capsys):
     assert main([*words, "--seed", "1"]) == 2 and (out / "data.h5").read_bytes() == data
 
     typos = ["--train '{observations: [pixls]}'", "--evaluate '{plan: {history_len: 9}}'", "--device cdua"]
-    typos.append("--train '{batch_size: 1000000}'")
+    typos.append("--train '{batch_size: 1000000}' --image-shape 512")  # too large for any machine's memory
     for typo in [*typos, "--collect '{policy: exprt}'", "--train '{overwrite: no}' --collect '{overwrite: No}'"]:
         assert main([*words, "--episodes", "10", "--overwrite", *shlex.split(typo)]) == 2
         assert (out / "data.h5").read_bytes() == data and (out / "model" / "config.json").read_text() == before[1]
