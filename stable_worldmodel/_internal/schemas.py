@@ -10,10 +10,19 @@ from pathlib import Path
 from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import BeforeValidator, Field, FiniteFloat, InstanceOf, StrictStr, TypeAdapter, ValidationError
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    InstanceOf,
+    StrictStr,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+)
 
 from stable_worldmodel._internal import checks
-from stable_worldmodel._internal.settings import Bounds, NoMeansNone, call
+from stable_worldmodel._internal.markers import Bounds, NoMeansNone
 
 _LARGEST_INT = 2**63 - 1
 
@@ -30,12 +39,15 @@ class _FieldError(ValueError):
     """A nested record has said itself what is wrong with it."""
 
 
-def validate(name: str, value: Any, annotation: Any) -> Any:
+def validate(name: str, value: Any, annotation: Any, build: abc.Callable[..., Any] | None = None) -> Any:
+    """Args:
+    build: makes a dataclass from a mapping, given the class, the mapping and what to call its keys.
+    """
     if annotation is Any:
         return value
     adapter, words = _adapter(annotation)
     try:
-        return adapter.validate_python(value)
+        return adapter.validate_python(value, context=build)
     except ValidationError as error:
         for problem in error.errors():
             cause = problem.get("ctx", {}).get("error")
@@ -145,13 +157,14 @@ def _instance(kind: type) -> Schema:
     return Schema(Annotated[Any, reader], f"a {kind.__name__} or a mapping of its fields")
 
 
-def _record(kind: type, value: Any) -> Any:
+def _record(kind: type, value: Any, info: ValidationInfo) -> Any:
     if isinstance(value, kind):
         return value
     if not isinstance(value, abc.Mapping):
         raise ValueError("neither the record nor a mapping")
+    build: Any = info.context
     try:
-        return call(kind, value, f"{kind.__name__} key")
+        return build(kind, value, f"{kind.__name__} key")
     except ValueError as error:
         raise _FieldError(str(error)) from error
 

@@ -17,11 +17,12 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cache, wraps
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_origin
 
 from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.markers import Bounds, NoMeansNone
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,19 +31,9 @@ _FLAG_WORDS = ("yes", "no", "on", "off")
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
-@dataclass(frozen=True)
-class Bounds:
-    low: float
-    high: float
-
-
 def between(low: float = -math.inf, high: float = math.inf) -> Bounds:
     """Bounds, ends included, for `Annotated[int, ...]` and `Annotated[float, ...]`."""
     return Bounds(low, high)
-
-
-class NoMeansNone:
-    """Marks a setting that `no`, `off` and `false` switch off."""
 
 
 OptionalName = Annotated[str | None, NoMeansNone]
@@ -60,7 +51,7 @@ def convert(name: str, value: Any, annotation: Any) -> Any:
     """`value` as the annotation's type."""
     from stable_worldmodel._internal.schemas import validate  # pydantic loads at the first setting, not at import
 
-    return validate(name, value, annotation)
+    return validate(name, value, annotation, build=call)
 
 
 def image_shape(shape: Any) -> tuple[int, int]:

@@ -9,8 +9,14 @@ from stable_worldmodel._internal import checks, settings
 from stable_worldmodel._internal.registry import already_imported, import_named, module_of, not_imported
 from stable_worldmodel.envs.batch import BatchEnv
 from stable_worldmodel.envs.gymnasium_batch import GymnasiumBatch
-from stable_worldmodel.envs.registry import gymnasium_arguments, is_scene_file, registered, registration_of, resolve
-from stable_worldmodel.envs.settings import BACKGROUNDS
+from stable_worldmodel.envs.registry import (
+    BACKGROUNDS,
+    gymnasium_arguments,
+    is_scene_file,
+    registered,
+    registration_of,
+    resolve,
+)
 from stable_worldmodel.envs.simulator import Simulator
 from stable_worldmodel.policy import POLICIES, BasePolicy, as_policy
 

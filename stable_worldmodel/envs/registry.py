@@ -14,6 +14,9 @@ from stable_worldmodel._internal.registry import Registry, import_named, load_pl
 from stable_worldmodel._internal.settings import annotations_of, foreign_arguments
 from stable_worldmodel.envs.recipe import Recipe
 
+BACKGROUNDS = "backgrounds"
+"""The argument by which an env takes a folder of pictures."""
+
 _SINGLE_ENV = "stable_worldmodel.envs.single:SingleEnv"
 
 

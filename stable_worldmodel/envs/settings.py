@@ -16,12 +16,11 @@ from typing import TYPE_CHECKING, Any
 from stable_worldmodel._internal import records
 from stable_worldmodel._internal.settings import convert
 from stable_worldmodel.envs import registry
+from stable_worldmodel.envs.registry import BACKGROUNDS
 
 if TYPE_CHECKING:
     from stable_worldmodel.envs.batch import BatchEnv
 
-BACKGROUNDS = "backgrounds"
-"""The argument by which an env takes a folder of pictures."""
 
 _FIELDS_OF_0_2 = ("env_name", "image_shape", "max_episode_steps", "shifts", "terminate_on_success")
 _RENDERER_OF_0_2 = "mujoco-warp"
