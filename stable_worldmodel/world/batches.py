@@ -23,7 +23,8 @@ _ROW_BYTES = 2048  # what a rollout holds per row besides the frames
 _HELD_FRAME_COPIES = 4
 _MIN_ROUNDS = 4
 _SMALL_BATCH = 64
-_PYTHON_BATCH = 8  # larger ones are no quicker, and share out less evenly
+_PYTHON_BATCH = 8
+_PYTHON_ROUNDS = 16  # larger batches are a little quicker, so long runs use them as far as they still share out evenly
 _MEASURED_SECONDS = 0.5
 _BUSY_ENOUGH = 0.9
 
@@ -45,7 +46,8 @@ def _on_cores(world: "World", seeds: np.ndarray, options: Options, workers: int)
     if workers == 1:
         yield from (play(world, options, batch) for batch in cut(seeds, size))
     elif world.envs.steps_in_python:
-        yield from play_with_helpers(world, options, seeds, min(size, _PYTHON_BATCH), workers)
+        shared_evenly = max(_PYTHON_BATCH, len(seeds) // (workers * _PYTHON_ROUNDS))
+        yield from play_with_helpers(world, options, seeds, min(size, shared_evenly), workers)
     else:
         waiting = deque(cut(seeds, size))
         yield from _on_threads(world, options, waiting, workers)
