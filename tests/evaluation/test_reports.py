@@ -1,5 +1,6 @@
 """Output folders, tables, verdicts and the page."""
 
+import base64
 import csv
 import json
 import os
@@ -231,3 +232,12 @@ def test_rounding_hides_neither_a_loss_nor_a_failure():
         "100",
         "25",
     ]
+
+
+def test_equal_methods_share_the_lead_and_keep_their_whole_names_in_figures(evaluated, tmp_path):
+    labels = [f"restyle={word} evaluate.plan.horizon=1" for word in ("true", "false")]
+    report = swm.evaluation.compare([evaluated[0]] * 2, tmp_path / "out", labels, progress=False)
+    page = report.read_text("utf-8")
+    assert "share the best mean" in page and "has the best mean" not in page
+    figures = [base64.b64decode(text).decode() for text in re.findall(r"svg\+xml;base64,([\w+/=]+)", page)]
+    assert any(all(label in figure for label in labels) for figure in figures)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from stable_worldmodel.evaluation.statistics import Estimate
 COLORS = ("#2f7de1", "#e8710a", "#1ba362", "#a259e6", "#e0457b", "#0aa5b8", "#b8930a", "#8a6f5c")
 _MARKERS = "osD^v<>P"
 _GREY = "#7b8494"  # reads on a light page and on a dark one
+_LEGEND_WIDTH = 42  # characters
 _LEGEND_STYLE: dict = {"frameon": False, "fontsize": 8, "columnspacing": 1, "labelspacing": 0.3}
 _MAX_CURVES = 60
 _MAX_GROUPS = 12
@@ -125,8 +127,10 @@ def draw(chart: Chart, kind: str = "svg", ink: str = "black") -> bytes:
         "axes.spines.right": False,
         **dict.fromkeys(["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"], ink),
     }
-    legend_columns = 3 if max(len(line.label) for line in chart.lines) <= 10 else 2
-    legend_height = 0.17 * -(-len(chart.lines) // legend_columns)
+    labels = [textwrap.fill(line.label, _LEGEND_WIDTH) for line in chart.lines]
+    legend_columns = int(np.clip(_LEGEND_WIDTH // max(1, *map(len, labels)), 1, 3))
+    legend_lines = sum(label.count("\n") + 1 for label in labels)
+    legend_height = 0.17 * -(-legend_lines // legend_columns)
     plot_height = max(1.75, 0.05 * len(chart.categories) * (len(chart.lines) + 2))
     height = plot_height + 0.55 + legend_height
     with mpl.rc_context(style), warnings.catch_warnings():
@@ -136,7 +140,6 @@ def draw(chart: Chart, kind: str = "svg", ink: str = "black") -> bytes:
         axes = figure.add_axes((left, 0.45 / height, 0.96 - left, plot_height / height))
         handles = _plot_dots(axes, chart) if chart.categories else _plot_curves(axes, chart)
         axes.xaxis.set_major_locator(MaxNLocator(5))
-        labels = [line.label if len(line.label) <= 22 else f"…{line.label[-21:]}" for line in chart.lines]
         figure.legend(handles, labels, loc="upper center", ncols=legend_columns, **_LEGEND_STYLE)
         buffer = io.BytesIO()
         undated = {"Date": None, "Creator": None} if kind == "svg" else {"CreationDate": None}

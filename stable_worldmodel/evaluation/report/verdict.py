@@ -224,9 +224,9 @@ def who_wins(methods: Sequence[Method]) -> list[Statement]:
     names = shared_scenario_names(methods)
     (leader, best), *others = ranking(methods)
     mean = cell(best, score.is_rate, interval=False) + ("%" if score.is_rate else "")
-    statements = [
-        Statement(f"{leader.label} has the best mean {score.title.lower()} over {len(names)} scenarios, {mean}.")
-    ]
+    tied = [other.label for other, estimate in others if best and estimate and estimate.mean == best.mean]
+    subject = f"{', '.join([leader.label, *tied])} share" if tied else f"{leader.label} has"
+    statements = [Statement(f"{subject} the best mean {score.title.lower()} over {len(names)} scenarios, {mean}.")]
     for other, _ in others:
         lead = leader.lead_over(other, names, score)
         figure = f"{cell(lead, score.is_rate)}{' points' if score.is_rate else ''}"
