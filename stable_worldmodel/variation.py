@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from stable_worldmodel._internal import checks
+from stable_worldmodel._internal.settings import convert
 from stable_worldmodel._internal.streams import Streams
 
 Factors = dict[str, np.ndarray]
@@ -15,12 +16,17 @@ Factors = dict[str, np.ndarray]
 
 Range = tuple[np.ndarray, np.ndarray]
 
-OPTIONS = ("variation", "variation_values", "variation_ranges", "variation_held_out")
+CHOICES = ("variation", "variation_values", "variation_ranges", "variation_held_out")
+"""The options that say which factors change, and to what."""
+OPTIONS = (*CHOICES, "variation_mix")
 
 _PATIENCE = 32  # failed draws before a constraint's next key gives way as well
 _MAX_DRAWS = 3000
 _MIN_CONTRAST = 64
 _MAX_KEYS_NAMED = 10
+_MIXED_KINDS = ("geometry", "physics")
+_MIX_LEVELS = (-0.5, 1.5)
+"""An episode draws each mixed factor with a chance from this range, so a quarter draw none and a quarter all."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +147,7 @@ class Variation:
         pinned: key to value.
         ranges: key to the (low, high) that it is drawn from, for every key that is drawn.
         held_out: the keys that are drawn from outside their training range.
+        mixed: the keys that keep their default in half of the episodes.
         is_whole_scene: whether `pin` has restored stored scenes, which are then taken as they are.
     """
 
@@ -158,8 +165,12 @@ class Variation:
 
         self.ranges = {key: leaves[key].range for key in [*self.always, *listed]}
         self.ranges |= {key: leaves[key].limits for key in self.held_out}
-        for key, bounds in by_key(given.get("variation_ranges"), leaves).items():
+        own_ranges = by_key(given.get("variation_ranges"), leaves)
+        for key, bounds in own_ranges.items():
             self.ranges[key] = self._checked_range(key, bounds)
+        mixes = convert("variation_mix", given.get("variation_mix") or False, bool)
+        never_default = {*self.always, *self.held_out, *own_ranges}
+        self.mixed = [key for key in listed if mixes and leaves[key].kind in _MIXED_KINDS and key not in never_default]
         self.pin({})
 
         self.constraints = [self._outside_training(key) for key in self.held_out if key in self.ranges]
@@ -238,6 +249,10 @@ class Variation:
         factors = {key: values.copy() for key, values in factors.items()}
         for key in self.ranges.keys() - set(keep):
             factors[key] = self._sample(key, self.ranges[key], seeds, count=0)
+        for key in self.mixed:
+            chance = Streams(seeds, "variation_mix").uniform(*_MIX_LEVELS)
+            stays = Streams(seeds, f"variation_mix.{key}").uniform() >= chance
+            factors[key][stays] = self.space.leaves[key].init_value
         for key, value in self.pinned.items():
             factors[key][:] = value
         self._mend(factors, seeds, self.ranges, self.pinned, self.constraints, first_count=_MAX_DRAWS + 1)

@@ -1,7 +1,7 @@
 """The base class of Simulators whose picture is a flat scene. It adds scenery, depth and masks to any such scene."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -108,11 +108,20 @@ class FlatSimulator(Simulator):
         """In a depth picture the background lies at 1, and each part a little nearer than the one behind it."""
         if view.kind == "pixels":
             return self.render(state, factors, shape)
+        masks = self._masks(state, factors, shape, self.mask_names)
+        return masks if view.kind == "mask" else 1 - _LAYER_DEPTH * masks.astype(np.float32)
+
+    def solid_masks(self, state: np.ndarray, factors: Factors, shape: tuple[int, int], view: View) -> np.ndarray:
+        left_out = (*self.markers, "distractor")
+        return self._masks(state, factors, shape, [None if name in left_out else name for name in self.mask_names])
+
+    def _masks(
+        self, state: np.ndarray, factors: Factors, shape: tuple[int, int], parts: Sequence[str | None]
+    ) -> np.ndarray:
         factors = self.with_defaults(factors, len(state))
         scene = self.scene(state, factors)
         _place_camera(scene, factors)
-        masks = scene.masks(shape, self.mask_names)
-        return masks if view.kind == "mask" else 1 - _LAYER_DEPTH * masks.astype(np.float32)
+        return scene.masks(shape, parts)
 
     def in_galilai_size(
         self,

@@ -13,11 +13,15 @@ class ModelRecipe:
         arguments: of the model's class.
         heads: the heads to train; None leaves the choice to the model.
         plan: planner settings.
+        steps: by a stage's name, its training steps in place of the usual ones.
+        frameskip: in place of the env's.
     """
 
     arguments: Mapping[str, Any] = field(default_factory=dict)
     heads: tuple[str, ...] | None = None
     plan: Mapping[str, Any] = field(default_factory=dict)
+    steps: Mapping[str, int] = field(default_factory=dict)
+    frameskip: int | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Recipe:
         task_budget: the steps allowed for the env's own task.
         warmup: a test's start follows up to this many steps of the collection policy.
         models: by the model's name.
+        variation: the factors that `swm run` draws for episodes with pixels.
+        variation_mix: whether it leaves each one of geometry or physics at its default in half of the episodes.
     """
 
     episodes: int = 2000
@@ -43,6 +49,8 @@ class Recipe:
     task_budget: int = 200
     warmup: int = 0
     models: Mapping[str, ModelRecipe] = field(default_factory=dict)
+    variation: tuple[str, ...] = ("all",)
+    variation_mix: bool = False
 
     def for_model(self, name: str) -> ModelRecipe:
         return self.models.get(name, ModelRecipe())

@@ -3,6 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,8 +17,12 @@ from stable_worldmodel.envs.starts import Starts, given_states, making_room
 from stable_worldmodel.envs.views import MAIN_VIEW, View
 from stable_worldmodel.episode import STEP, Arrays, LazyColumn
 from stable_worldmodel.policy import exploration_policy
+from stable_worldmodel.rendering.segments import Segments, measure
 from stable_worldmodel.variation import Factors, Variation, take
 from stable_worldmodel.wrapper.default import all_finite
+
+_SHARP_SIDE = 128
+"""Smaller masks are drawn at twice their size, since a small shape's moments jump with each pixel."""
 
 
 class Simulator(BatchEnv):
@@ -30,6 +35,7 @@ class Simulator(BatchEnv):
         state_sizes: the lengths that `options['state']` may have; the last is the full state.
         objects: the `places` of which one has to move for a goal to be worth planning.
         mask_names: the part that each value of a mask stands for, from 1.
+        markers: those of these parts that touch nothing, such as the mark of a goal.
         steps: how many steps each env has taken.
     """
 
@@ -39,6 +45,7 @@ class Simulator(BatchEnv):
     state_sizes: tuple[int, ...]
     objects: tuple[str, ...] = ()
     mask_names: tuple[str, ...] = ()
+    markers: tuple[str, ...] = ()
     option_names: tuple[str, ...] = ("state", "goal_state")
     image_shape: tuple[int, int] | None = (64, 64)
 
@@ -65,6 +72,26 @@ class Simulator(BatchEnv):
         if view != MAIN_VIEW:
             raise ValueError(f"{type(self).__name__} cannot draw {view.column}.")
         return self.render(state, factors, shape)
+
+    def segments(
+        self, state: np.ndarray, factors: Factors, shape: tuple[int, int], view: View, cell: int
+    ) -> Segments | None:
+        """The rigid things that a view shows, for a model to learn from: by default the parts of its mask.
+
+        Args:
+            cell: the side, in pixels, of the cells whose cover is measured.
+        """
+        if not (self.mask_names and self._overrides("render_view")):
+            return None
+        sharpness = 2 if max(shape) < _SHARP_SIDE else 1
+        masks = self.solid_masks(state, factors, (sharpness * shape[0], sharpness * shape[1]), view)
+        return measure(masks, is_agent=np.array(self.mask_names) == "agent", cell=sharpness * cell)
+
+    def solid_masks(self, state: np.ndarray, factors: Factors, shape: tuple[int, int], view: View) -> np.ndarray:
+        """Masks in which the `markers` count as background."""
+        masks = self.render_view(state, factors, shape, replace(view, kind="mask"))
+        is_marker = np.isin(["", *self.mask_names], self.markers)
+        return np.where(is_marker[masks], np.uint8(0), masks)
 
     def score(self, before: np.ndarray, action: np.ndarray) -> Outcome:
         """Judge the step from `before` to `self.state`. Without a `success`, reaching the goal is success."""

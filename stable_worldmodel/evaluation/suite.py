@@ -17,7 +17,7 @@ from stable_worldmodel._internal.settings import Seed, between, call, check_fiel
 from stable_worldmodel.evaluation.arguments import EpisodeCount, Goals, Steps
 from stable_worldmodel.shifts import ShiftSpec, as_specs, shift_modes
 from stable_worldmodel.spaces import Dict
-from stable_worldmodel.variation import OPTIONS, Variation, dotted, with_pins
+from stable_worldmodel.variation import CHOICES, Variation, dotted, with_pins
 
 NOMINAL = "nominal"
 MAX_SCENARIOS = 1000
@@ -63,7 +63,7 @@ class Scenario:
     def __post_init__(self) -> None:
         object.__setattr__(self, "shifts", as_specs(self.shifts))
         check_fields(self)
-        for name in OPTIONS:
+        for name in CHOICES:
             object.__setattr__(self, name, plain(getattr(self, name)))
         for name in ("name", "group", "curve"):
             if getattr(self, name) is not None:
@@ -75,7 +75,7 @@ class Scenario:
 
     def options(self) -> dict[str, Any]:
         """The reset options that it gives."""
-        return {name: getattr(self, name) for name in OPTIONS if getattr(self, name) is not None}
+        return {name: getattr(self, name) for name in CHOICES if getattr(self, name) is not None}
 
     def changed_factors(self, space: Dict) -> list[str]:
         """Those that it pins or draws."""

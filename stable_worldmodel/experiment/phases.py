@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stable_worldmodel import spaces
 from stable_worldmodel._internal.outputs import output_path
 from stable_worldmodel._internal.settings import annotations_of, arguments_for
 from stable_worldmodel.data.reader import EpisodeReader
+from stable_worldmodel.envs.base import Simulator
 from stable_worldmodel.evaluation import OODEvaluator, evaluate
 from stable_worldmodel.evaluation.commands import check_evaluation
-from stable_worldmodel.evaluation.standard import color_factors
 from stable_worldmodel.experiment.collecting import collect
-from stable_worldmodel.trainers import check_training, train
+from stable_worldmodel.trainers import check_training, preflight, train
+from stable_worldmodel.variation import CHOICES, Variation
 from stable_worldmodel.world import World
 
 Arguments = Mapping[str, Any]
@@ -88,17 +90,36 @@ def phases_of(run: Arguments) -> Phases:
         recipe = world.envs.recipe
         collecting.setdefault("episodes", recipe.episodes)
         collecting.setdefault("max_episode_steps", recipe.episode_length)
-        if world.image_shape:
-            collecting.setdefault("variation", color_factors(world.envs.variation_space))
+        draws_the_usual = bool(world.image_shape) and "variation" not in collecting
+        space = world.envs.variation_space
+        if draws_the_usual:
+            collecting["variation"] = list(recipe.variation)
+            collecting.setdefault("variation_mix", recipe.variation_mix)
+        can_be_redrawn = isinstance(world.envs, Simulator) and not collecting.get("shifts")
 
     training = {"data": data, "out": model}
     training |= picked("model", "restyle", "steps", "seed", "device", "overwrite", "progress")
     training |= arguments_for(train, run["train"], "argument of train")
+    reads_the_frames = not training.get("observations")
+    if draws_the_usual and can_be_redrawn and reads_the_frames and training["restyle"] and _learns_scenery(training):
+        training.setdefault("restyle_factors", _unchosen_appearance(space, collecting))
 
     evaluating = {"model": model, "out": folder, "episodes": run["test_episodes"]}
     evaluating |= picked("suite", "device", "progress")
     evaluating |= arguments_for(evaluate, run["evaluate"], "argument of evaluate")
     return Phases(collecting, training, evaluating)
+
+
+def _learns_scenery(training: Arguments) -> bool:
+    return preflight.model_kind(check_training(**training)).learns_scenery
+
+
+def _unchosen_appearance(space: spaces.Dict, collecting: Arguments) -> list[str]:
+    """The appearance factors of which the user has said nothing."""
+    choices = {name: collecting[name] for name in CHOICES if name in collecting and name != "variation"}
+    chosen = Variation(space, choices, always=())
+    keys = [key for key, leaf in space.leaves.items() if leaf.kind == "appearance"]
+    return [key for key in keys if key not in chosen.pinned and key not in chosen.ranges]
 
 
 def open_world(collecting: Arguments) -> World:

@@ -14,7 +14,7 @@ def run(
     episodes: Count | None = None,
     variation: str | list[str] | None = None,
     image_shape: ImageShape | Literal["auto"] | None = "auto",
-    model: str | Any = "parts",
+    model: str | Any = "keypoints",
     restyle: bool = True,
     steps: Count | None = None,
     suite: str | Path | None = None,
@@ -33,7 +33,8 @@ def run(
         env: an id from `swm envs`, that of any Gymnasium env, or an MJCF file.
         out: the folder for everything.
         episodes: how many to collect; by default what suits the env.
-        variation: the factors to draw. By default the colours with pixels, and nothing without.
+        variation: the factors to draw. By default, with pixels, the env's colours, geometry and physics, and for the
+            default model its scenery too; without pixels, nothing.
         image_shape: one side or (height, width); `auto` is the env's choice, and null uses state vectors.
         model: as for `train`.
         restyle: show every training frame in a fresh appearance.

@@ -35,6 +35,8 @@ class WorldModel(nn.Module):
         reads_images: False makes vectors the default observations, even where the data has pixels.
         default_heads: the heads that training adds unless told otherwise.
         caches_canonical: whether `cache` reads the canonical images instead of the observed ones.
+        caches_segments: whether it reads their segments instead.
+        learns_scenery: whether `swm run` restyles its frames with textures, distractors and the like too.
         card: how the model was made, as its folder stores it.
     """
 
@@ -46,7 +48,9 @@ class WorldModel(nn.Module):
     proposes_from_state: ClassVar[bool] = False
     reads_images: ClassVar[bool] = True
     default_heads: ClassVar[tuple[str, ...]] = ()
+    learns_scenery: ClassVar[bool] = False
     caches_canonical: ClassVar[bool] = False
+    caches_segments = False
 
     def __new__(cls, *positional: Any, **keywords: Any) -> Self:
         # Noted here, so that any subclass can be saved and built again without having to pass its arguments on.
@@ -65,8 +69,12 @@ class WorldModel(nn.Module):
         self.card = ModelCard(f"{kind.__module__}.{kind.__qualname__}", spec, plain(arguments))
 
     @classmethod
-    def arguments_from_data(cls, spec: Spec, sample: Callable[[], Batch]) -> dict[str, Any]:
-        """Constructor arguments that follow from the data. `sample()` gives canonical clips of one frame."""
+    def arguments_from_data(cls, spec: Spec, sample: Callable[..., Batch]) -> dict[str, Any]:
+        """Constructor arguments that follow from the data.
+
+        `sample()` gives canonical clips. It takes their `count`, and `frames`, `masks` and `segments` as a Stage
+        does. It raises a ValueError if the episodes are too short for that many frames.
+        """
         return {}
 
     def encode(self, observation: Batch) -> Tensor:
@@ -122,6 +130,10 @@ class WorldModel(nn.Module):
     @property
     def predicts_reward(self) -> bool:
         return self.spec.has_reward and type(self).outcome is not WorldModel.outcome
+
+    @property
+    def proposes(self) -> bool:
+        return "proposal" in self.heads or type(self).propose is not WorldModel.propose
 
     @property
     def device(self) -> torch.device:

@@ -119,6 +119,7 @@ class _Settings:
     health: Health | None = None
     cached_episodes: int | None = None
     cost: TrainingCost | None = None
+    learned_from: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -136,6 +137,8 @@ class ModelCard(_Settings):
         state_column: the column of true states that the probe was fitted to.
         scales: the standard deviation, in the training data, of each entry that it reads.
         cached_episodes: how many episodes its cached stages trained on.
+        learned_from: all that its training could read, such as `actions` or `masks and depth`. The probe, which is
+            in no loss, is fitted to true states besides.
         world: where its data was collected, with the scene.
         seen: the conditions that training showed it.
         trained_on: the identities of its training episodes.

@@ -16,6 +16,8 @@ from stable_worldmodel.models.stage import Batch, Losses, Stage
 REACH = 5
 """How many action blocks ahead the goal heads learn from."""
 
+_USUAL_STRIDE = 0.6  # as a quantile
+
 
 class Head(nn.Module):
     """Attributes: a head that `needs_goal` serves planning to goals, and trains on clips of `REACH` blocks."""
@@ -120,6 +122,40 @@ class Proposal(_GoalHead):
 
     def stage(self, model: WorldModel) -> Stage:
         return self._stage("proposal", steps=1500, learning_rate=4e-3)
+
+
+class ObjectProposal(Proposal):
+    """Guesses the actions that take a scene's objects towards their goals, wherever that leaves the agent.
+
+    A goal that is further off than `REACH` blocks usually take them is first brought that near.
+
+    Args:
+        entries: which numbers of a latent describe objects.
+        centres: which of those are their places.
+    """
+
+    entries: Tensor
+    centres: Tensor
+    stride: Tensor
+
+    def __init__(self, model: WorldModel, entries: Tensor, centres: Tensor) -> None:
+        super().__init__(model)
+        self.register_buffer("entries", entries, persistent=False)
+        self.register_buffer("centres", centres, persistent=False)
+        self.register_buffer("stride", torch.ones(()))
+
+    def _plans(self, latent: Tensor, goal: Tensor, blocks: Tensor) -> tuple[Tensor, Tensor]:
+        return super()._plans(latent, torch.where(self.entries, goal, latent), blocks)
+
+    def forward(self, latent: Tensor, goal: Tensor) -> Tensor:
+        way = (goal - latent) * self.centres
+        share_too_far = 1 - self.stride / way.norm(dim=-1, keepdim=True).clamp(min=self.stride)
+        return super().forward(latent, goal - share_too_far * way)
+
+    def prepare(self, batch: Batch) -> None:
+        super().prepare(batch)
+        ways = (batch["latent"][:, -1] - batch["latent"][:, 0]) * self.centres
+        self.stride.copy_(ways.norm(dim=-1).quantile(_USUAL_STRIDE).clamp(min=1e-6))
 
 
 class TemporalDistance(_GoalHead):

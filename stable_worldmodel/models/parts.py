@@ -1,4 +1,4 @@
-"""The default model: a latent made of the poses of the scene's parts.
+"""A model without a teacher: a latent made of the poses of the scene's parts.
 
 1. The parts are found without labels in canonical frames (`part_finder`).
 2. An encoder learns to give the same description from frames of any appearance.
@@ -19,19 +19,12 @@ from torch.nn import functional as F
 
 from stable_worldmodel._internal.settings import Count, typed
 from stable_worldmodel.models.arguments import Depth, Width
-from stable_worldmodel.models.base import WorldModel
-from stable_worldmodel.models.nn.dense import GatedMLP
 from stable_worldmodel.models.nn.distributed import BatchNorm
 from stable_worldmodel.models.nn.images import against_background, resize
-from stable_worldmodel.models.nn.normalizers import Normalizer, Whitener
 from stable_worldmodel.models.part_finder import FEATURES, FIRST_HARMONIC, HARMONICS, PartFinder, find_parts
 from stable_worldmodel.models.spec import Spec, canonical_key
 from stable_worldmodel.models.stage import Batch, Losses, Stage
-
-_VECTOR_SCALE = 0.25  # brings standardized vectors to the spread of positions in an image
-_FAMILIAR = 4.0  # standard deviations
-_BOUND = 10.0  # standard deviations
-_ENCODER_ERROR = 0.005  # noise on cached latents, so that the dynamics tolerate an encoder's
+from stable_worldmodel.models.stepping import SteppingModel
 
 
 class PartEncoder(nn.Module):
@@ -104,8 +97,8 @@ class Camera(nn.Module):
         return torch.cat([torch.ones(FIRST_HARMONIC), harmonics])[self.finder.kept % FEATURES]
 
 
-class PartsModel(WorldModel):
-    """A state is the latent and, with an image, its last change and the last action block.
+class PartsModel(SteppingModel):
+    """A latent is each camera's features, and then the vectors.
 
     Args:
         encoder_steps: training steps of the image encoders.
@@ -139,8 +132,6 @@ class PartsModel(WorldModel):
             raise ValueError("The parts model finds its parts in the data. Pass it to `train` by name or as a class.")
         self.encoder_steps = encoder_steps
         self.dynamics_steps = dynamics_steps
-        self.unroll = unroll
-        self.history = 2 if spec.images else 1
         cameras = [
             Camera(key, shape, found, encoder_width)
             for (key, shape), found in zip(spec.images.items(), parts or (), strict=True)
@@ -148,16 +139,8 @@ class PartsModel(WorldModel):
         self.cameras: Any = nn.ModuleList(cameras)
         weights = torch.cat([*(camera.distance_weights() for camera in cameras), torch.ones(spec.vector_size)])
         self.register_buffer("weights", weights, persistent=False)
-
-        size = len(weights)
-        self.latent_size = size
-        self.whiten = Whitener(size, at_most=size)
-        self.changes = Normalizer(size)
-        self.rewards = Normalizer(1)
-        self.dynamics = GatedMLP(self.history * (size + spec.block_size), outputs=size, width=width, depth=depth)
-        self.reward_head = None
-        if spec.has_reward and not spec.has_goal:
-            self.reward_head = GatedMLP(3 * size + spec.block_size, outputs=2, width=96, depth=2)
+        history = 2 if spec.images else 1
+        self.add_dynamics(len(weights), fixed_size=0, history=history, width=width, depth=depth, unroll=unroll)
 
     @classmethod
     def arguments_from_data(cls, spec: Spec, sample: Callable[[], Batch]) -> dict[str, Any]:
@@ -167,67 +150,21 @@ class PartsModel(WorldModel):
             found = find_parts(resize(clips[canonical_key(key)][:, 0], shape))
             if found is None:
                 raise ValueError(
-                    f"The default model finds nothing that moves in {key!r}. Leave it out of `observations`, "
-                    "collect at a larger image_shape, or choose another model, such as lewm."
+                    f"The parts model finds nothing that moves in {key!r}. Leave it out of `observations`, "
+                    "collect at a larger image_shape, or choose another model, such as keypoints."
                 )
             parts.append(found)
         return {"parts": parts}
 
-    def _with_vectors(self, features: list[Tensor], observation: Batch) -> Tensor:
-        vectors = [_VECTOR_SCALE * self.vectors(observation)] if self.spec.vectors else []
-        return torch.cat([*features, *vectors], -1)
-
     def encode(self, observation: Batch) -> Tensor:
-        return self._with_vectors([camera(observation)[0] for camera in self.cameras], observation)
+        return torch.cat([*(camera(observation)[0] for camera in self.cameras), *self.scaled_vectors(observation)], -1)
 
     def cache(self, observation: Batch) -> Tensor:
         features = [camera.finder(camera.canonical(observation))[0] for camera in self.cameras]
-        return self._with_vectors(features, observation)
-
-    def begin(self, latents: Tensor, actions: Tensor) -> Tensor:
-        if self.history == 1:
-            return latents[:, -1]
-        if latents.shape[1] == 1:
-            return F.pad(latents[:, 0], (0, self.latent_size + self.spec.block_size))
-        return torch.cat([latents[:, -1], latents[:, -1] - latents[:, -2], actions[:, -1]], -1)
-
-    def predict(self, state: Tensor, action: Tensor) -> Tensor:
-        size = self.latent_size
-        latent = state[:, :size]
-        inputs = [self.whiten(latent), self.action_normalizer(action)]
-        if self.history > 1:
-            last_change = state[:, size : 2 * size]
-            last_action = state[:, 2 * size :]
-            inputs += [self.changes(last_change), self.action_normalizer(last_action)]
-        # Gates multiply, so far outside the data an unbounded rollout would overflow.
-        outputs = self.dynamics(torch.cat(inputs, -1).clamp(-_BOUND, _BOUND))
-        change = self.changes.inverse(outputs.clamp(-_BOUND, _BOUND))
-        return torch.cat([latent + change, change, action], -1) if self.history > 1 else latent + change
+        return torch.cat([*features, *self.scaled_vectors(observation)], -1)
 
     def distance(self, latent: Tensor, goal: Tensor) -> Tensor:
         return ((latent - goal) * self.weights).norm(dim=-1)
-
-    @property
-    def predicts_reward(self) -> bool:
-        return self.reward_head is not None
-
-    def _reward_and_end(self, latent: Tensor, action: Tensor, following: Tensor) -> tuple[Tensor, ...]:
-        """The standardized reward, and the logit of the episode's end."""
-        assert self.reward_head is not None
-        change = self.changes(following - latent)
-        outputs = self.reward_head(self.whiten(latent), self.whiten(following), change, self.action_normalizer(action))
-        return outputs.unbind(-1)
-
-    def outcome(self, state: Tensor, action: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
-        if self.reward_head is None:
-            return super().outcome(state, action, following)
-        latent = state[:, : self.latent_size]
-        following = following[:, : self.latent_size]
-        reward, end = self._reward_and_end(latent, action, following)
-        # A planner seeks out the states in which the model is wrong, so leaving the data costs reward.
-        strangeness = torch.cat([self.whiten(following), self.changes(following - latent)], 1).abs().amax(1)
-        reward = reward.clamp(-_BOUND, _BOUND) - _BOUND * F.relu(strangeness - _FAMILIAR)
-        return self.rewards.inverse(reward), torch.sigmoid(-end)
 
     def encoder_loss(self, batch: Batch) -> Losses:
         errors = []
@@ -239,32 +176,9 @@ class PartsModel(WorldModel):
             cross_entropies.append(-(areas * log_attention).sum(-1).mean())
         return {"features": torch.stack(errors).sum(), "attention": 0.1 * torch.stack(cross_entropies).sum()}
 
-    def loss(self, batch: Batch) -> Losses:
-        """That of the dynamics. It never trains the encoders, for which a constant latent would be the easiest."""
-        latents = batch["latent"] if "latent" in batch else self.encode_clips(batch).detach()
-        actions = batch["action"]
-        context = latents[:, : self.history]
-        if self.spec.images:
-            context = context + _ENCODER_ERROR * torch.randn_like(context)
-        state = self.begin(context, actions[:, : self.history - 1])
-        predicted = self.rollout(state, actions[:, self.history - 1 :])
-        errors = (predicted - latents[:, self.history :]) / self.changes.std
-        losses = {"prediction": F.smooth_l1_loss(errors, torch.zeros_like(errors), beta=0.05)}
-        if self.reward_head is not None:
-            reward, end = self._reward_and_end(latents[:, :-1], actions, latents[:, 1:])
-            losses["reward"] = F.smooth_l1_loss(reward, self.rewards(batch["reward"]), beta=0.1)
-            losses["end"] = F.binary_cross_entropy_with_logits(end, batch["terminated"])
-        return losses
-
     def _fit_backgrounds(self, batch: Batch) -> None:
         for camera in self.cameras:
             camera.finder.fit_background(camera.canonical(batch))
-
-    def _fit_scales(self, batch: Batch) -> None:
-        self.whiten.fit(batch["latent"])
-        self.changes.fit(batch["latent"].diff(dim=1))
-        if self.reward_head is not None:
-            self.rewards.fit(batch["reward"][..., None])
 
     def stages(self) -> list[Stage]:
         encoder = Stage(
@@ -278,16 +192,5 @@ class PartsModel(WorldModel):
             canonical=True,
             prepare=self._fit_backgrounds,
         )
-        dynamics = Stage(
-            "dynamics",
-            self.loss,
-            trained=[self.dynamics] if self.reward_head is None else [self.dynamics, self.reward_head],
-            steps=self.dynamics_steps,
-            frames=self.history + self.unroll,
-            batch_size=512,
-            learning_rate=3e-3,
-            padding=self.history - 1,
-            cached=True,
-            prepare=self._fit_scales,
-        )
+        dynamics = self.dynamics_stage(self.dynamics_steps)
         return [encoder, dynamics] if self.spec.images else [dynamics]

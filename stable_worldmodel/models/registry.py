@@ -4,6 +4,7 @@ from stable_worldmodel._internal.registry import Registry
 from stable_worldmodel.models.base import WorldModel
 
 MODELS: Registry[type[WorldModel]] = Registry("model", base=WorldModel)
+MODELS.add("keypoints", "stable_worldmodel.models.keypoints:KeypointModel")
 MODELS.add("parts", "stable_worldmodel.models.parts:PartsModel")
 MODELS.add("lewm", "stable_worldmodel.models.lewm:LeWM")
 MODELS.add("pldm", "stable_worldmodel.models.pldm:PLDM")

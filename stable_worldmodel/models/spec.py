@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +10,18 @@ import numpy as np
 def canonical_key(image: str) -> str:
     """The batch entry that shows an image's frames in the env's default appearance."""
     return f"canonical.{image}"
+
+
+class SegmentKeys(NamedTuple):
+    """The batch entries that hold the fields of an image's `Segments`. `is_agent` is repeated for each frame."""
+
+    geometry: str
+    cover: str
+    is_agent: str
+
+
+def segment_keys(image: str) -> SegmentKeys:
+    return SegmentKeys(*(f"{field}.{image}" for field in SegmentKeys._fields))
 
 
 @dataclass(frozen=True)

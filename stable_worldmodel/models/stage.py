@@ -25,6 +25,8 @@ class Stage:
         canonical: clips also hold each image in the env's default appearance, under its `canonical_key`.
         masks: clips also hold `mask.<image>` and `depth.<image>`, (batch, frames, height, width), in the default
             appearance, wherever a simulator can draw them.
+        segments: clips also hold what the renderer says of the rigid things in each image, in the default
+            appearance, under `segment_keys`; nothing where no simulator can draw them.
         goal_reach: if not 0, observations have one more frame at their end: a goal, up to this many env steps
             after the clip's first real frame. `goal_steps`, (batch,), says how many.
         cached: clips hold `latent`, computed once per row by the model's `cache`, instead of observations.
@@ -32,6 +34,7 @@ class Stage:
         prepare: called with one large batch before the first step.
         optimizer: from the trained parameters to what Lightning's `configure_optimizers` may return.
             By default AdamW with `learning_rate` and `weight_decay`, under the trainer's schedule.
+        orthogonal: the hidden weight matrices that the default optimizer moves by Muon instead.
     """
 
     name: str
@@ -50,3 +53,5 @@ class Stage:
     restyle_per: Literal["frame", "clip"] = "frame"
     prepare: Callable[[Batch], None] | None = None
     optimizer: Callable[[list[nn.Parameter]], Any] | None = None
+    segments: bool = False
+    orthogonal: Sequence[nn.Parameter] = ()

@@ -24,6 +24,8 @@ from stable_worldmodel.planning.objectives import GoalObjective
 from stable_worldmodel.planning.planner import PlanConfig
 from stable_worldmodel.variation import Factors
 
+_STEPS_AHEAD = 25
+
 
 class SimulatorModel(WorldModel):
     """Its latent is the simulator's state and factors, in float64. Its distances are those of the env's goal rule.
@@ -152,7 +154,7 @@ def ceiling_policy(policy: WorldModelPolicy, env_name: str | WorldSettings, **en
     """A policy's own planner on the true simulator.
 
     The simulator has no learned cost. In place of one, its distance is taken at a plan's best step, over at least
-    the usual horizon.
+    the usual horizon. A policy that does not search is replaced by the usual CEM.
     """
     spec = policy.model.spec
     if policy.solver.differentiates:
@@ -163,5 +165,7 @@ def ceiling_policy(policy: WorldModelPolicy, env_name: str | WorldSettings, **en
     if isinstance(objective, GoalObjective) and objective.cost == "temporal":
         objective = GoalObjective()
         config = replace(config, horizon=max(config.horizon, PlanConfig.horizon))
+    if not policy.searches and spec.has_goal:
+        config = replace(config, horizon=max(config.horizon, math.ceil(_STEPS_AHEAD / spec.frameskip)))
     solver = policy.solver if policy.searches else None
     return WorldModelPolicy(simulator, solver, config, objective, seed=policy.seed)

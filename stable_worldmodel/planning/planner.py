@@ -83,7 +83,7 @@ class Planner:
             raise ValueError("The temporal cost needs a model trained with heads=[temporal].")
         if not self.searches(model) and not spec.has_goal:
             raise ValueError(f"Without a search, {type(model).__name__} can only act towards goals; its env has none.")
-        if not self.searches(model) and type(model).propose is WorldModel.propose and "proposal" not in model.heads:
+        if not self.searches(model) and not model.proposes:
             raise ValueError("Planning without a solver needs a model that proposes, as with heads=[proposal].")
 
 
@@ -97,6 +97,9 @@ def planner_for(
     """A part that is not given as an object is made from the model's own settings, overruled by `settings`."""
     usual = _usual_settings(model)
     usual_solver = SOLVERS.find(usual.get("solver", "cem"))
+    asks_for_a_search = not {str(name).casefold() for name in settings}.isdisjoint(_field_names(sampling.CEMSolver))
+    if usual_solver is NoSolver and model.predicts and asks_for_a_search:
+        usual_solver = sampling.CEMSolver
     if model.spec.discrete and not usual_solver.discrete and usual_solver is not NoSolver:
         usual_solver = sampling.CategoricalCEMSolver
     solver_kind = type(solver) if isinstance(solver, Solver) else usual_solver

@@ -189,7 +189,7 @@ class Scene:
             items[..., _COLOR] = np.rint(items[..., _COLOR] * self._light)
         return self._paint(shape, background, items, smooth, surfaces)
 
-    def masks(self, shape: tuple[int, int], parts: Sequence[str]) -> np.ndarray:
+    def masks(self, shape: tuple[int, int], parts: Sequence[str | None]) -> np.ndarray:
         """(frames, height, width) uint8: i where `parts[i - 1]` covers most of the pixel, and else 0."""
         items = self._items.copy()
         for item, part in zip(items, self._parts, strict=True):

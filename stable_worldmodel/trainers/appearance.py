@@ -1,6 +1,6 @@
 """The three ways in which training shows images: as recorded, augmented, or restyled."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,7 +11,8 @@ from stable_worldmodel.data.finite import require_finite
 from stable_worldmodel.data.seen import Seen, drawn_ranges
 from stable_worldmodel.episode import LABEL, STEP, Arrays
 from stable_worldmodel.models import Spec
-from stable_worldmodel.models.nn.images import resize
+from stable_worldmodel.models.nn.images import cell_size, resize
+from stable_worldmodel.models.spec import segment_keys
 from stable_worldmodel.trainers.augmentation import recolor, silhouettes
 from stable_worldmodel.trainers.restyling import Ranges, Restyler
 from stable_worldmodel.trainers.source import SIM_STATE, Source, SplitName
@@ -50,6 +51,25 @@ class Recorded:
                     view = replace(simulator.views[key], kind=kind)
                     drawn[f"{kind}.{key}"] = simulator.render_view(states, factors, (height, width), view)
         return drawn
+
+    def segments(self, split: SplitName, rows: np.ndarray) -> Arrays:
+        """The `segment_keys` of the canonical images; nothing where no simulator can draw them."""
+        if not can_redraw(self.source, self.spec):
+            return {}
+        states = self.source.splits[split].read(SIM_STATE, rows)
+        factors = self._canonical_factors(split, rows)
+        entries = {}
+        with self.source.borrowed_simulator() as simulator:
+            for key, shape in self.spec.images.items():
+                drawn = simulator.segments(
+                    states, factors, (shape[0], shape[1]), simulator.views[key], cell_size(shape)
+                )
+                if drawn is not None:
+                    names = segment_keys(key)
+                    entries[names.geometry] = drawn.geometry
+                    entries[names.cover] = drawn.cover
+                    entries[names.is_agent] = np.tile(drawn.is_agent, (len(rows), 1))
+        return entries
 
     @cached_property
     def _factors(self) -> dict[SplitName, Factors]:
@@ -99,10 +119,11 @@ class Augmented(Recorded):
 class Restyled(Recorded):
     """The stored states, drawn again by the simulator."""
 
-    def __init__(self, source: Source, spec: Spec, seen: Seen, ranges: Ranges) -> None:
+    def __init__(self, source: Source, spec: Spec, seen: Seen, ranges: Ranges, rare: Collection[str]) -> None:
         super().__init__(source, spec, seen)
         assert source.simulator is not None
-        self.restyler = Restyler(source.simulator.variation_space, ranges, seen.excluded, self._factors["train"])
+        space = source.simulator.variation_space
+        self.restyler = Restyler(space, ranges, seen.excluded, self._factors["train"], rare)
         self.seen = seen.after_restyling(self.restyler.shown_ranges())
 
     def shown(self, split: SplitName, rows: np.ndarray, seeds: np.ndarray) -> Arrays:
@@ -133,8 +154,11 @@ def appearance_for(source: Source, spec: Spec, restyle: bool, further_factors: S
         return Recorded(source, spec, seen)
     if not can_redraw(source, spec):
         return Augmented(source, spec, seen)
-    ranges = {**_training_ranges(source, further_factors), **_varied_appearance(source)}
-    return Restyled(source, spec, seen, ranges) if ranges else Recorded(source, spec, seen)
+    varied = _varied_appearance(source)
+    ranges = {**_training_ranges(source, further_factors), **varied}
+    if not ranges:
+        return Recorded(source, spec, seen)
+    return Restyled(source, spec, seen, ranges, rare=ranges.keys() - varied.keys())
 
 
 def can_redraw(source: Source, spec: Spec) -> bool:

@@ -46,8 +46,10 @@ def new_model(
     kind = model_class(kind) if isinstance(kind, str) else kind
     recipe = recipe_of(data.source).for_model(model_name(kind))
 
-    def sample(frames: int = 1, masks: bool = False) -> Batch:
-        return data.sampler.sample(ClipLayout(frames, canonical=True, masks=masks), SAMPLE_CLIPS)
+    def sample(frames: int = 1, masks: bool = False, segments: bool = False, count: int = SAMPLE_CLIPS) -> Batch:
+        layout = ClipLayout(frames, canonical=True, masks=masks, segments=segments)
+        data.sampler.clips(layout, "validation")  # raises if no episode is long enough
+        return data.sampler.sample(layout, count)
 
     torch.manual_seed(seed)
     found = kind.arguments_from_data(data.spec, sample)
@@ -69,10 +71,11 @@ def complete_model(model: WorldModel, data: WorldDataModule, heads: Sequence[str
 
 
 def recipe_plan(model: WorldModel, data: WorldDataModule) -> dict[str, Any]:
-    """The model's planner settings under those of the env's recipe, unless these need a head that it lacks."""
+    """The model's planner settings under those of the env's recipe, unless these need a part that it lacks."""
     plan = recipe_of(data.source).for_model(model_name(type(model))).plan
     lacks_head = plan.get("cost") in HEADS and plan["cost"] not in model.heads
-    return dict(model.plan) if lacks_head else {**model.plan, **plan}
+    lacks_proposals = plan.get("solver") == "none" and not model.proposes
+    return dict(model.plan) if lacks_head or lacks_proposals else {**model.plan, **plan}
 
 
 def _head_suits(name: str, data: WorldDataModule) -> bool:
@@ -126,9 +129,10 @@ def all_stages(model: WorldModel) -> list[Stage]:
     return stages
 
 
-def configured_stages(model: WorldModel, config: TrainConfig) -> list[Stage]:
+def configured_stages(model: WorldModel, data: WorldDataModule, config: TrainConfig) -> list[Stage]:
     """`batch_size` and `learning_rate` are the first stage's. `steps` is shared among all."""
-    stages = all_stages(model)
+    usual_steps = recipe_of(data.source).for_model(model_name(type(model))).steps
+    stages = [replace(stage, steps=usual_steps.get(stage.name, stage.steps)) for stage in all_stages(model)]
     if config.batch_size is not None:
         stages[0] = replace(stages[0], batch_size=config.batch_size)
     if config.learning_rate is not None:

@@ -1,12 +1,13 @@
 """What a model's card says about the data behind it, so that evaluation needs no dataset."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from stable_worldmodel.data import column_statistics
 from stable_worldmodel.data.identity import TrainedOn
-from stable_worldmodel.models import ModelCard, ReferenceFrame, Split
+from stable_worldmodel.models import ModelCard, ReferenceFrame, Split, Stage, WorldModel
 from stable_worldmodel.trainers.appearance import can_redraw
 from stable_worldmodel.trainers.datamodule import WorldDataModule
 from stable_worldmodel.trainers.sampler import ClipLayout
@@ -33,6 +34,21 @@ def describing(card: ModelCard, data: WorldDataModule) -> ModelCard:
         split=split,
         trained_on=TrainedOn.of(source.train),
     )
+
+
+def signals_of(model: WorldModel, stages: Sequence[Stage], data: WorldDataModule) -> tuple[str, ...]:
+    """What these stages learn from, in words."""
+    looks = data.sampler.appearance.seen.looks
+    is_drawn = can_redraw(data.source, data.spec)
+    used = {
+        "observations": True,
+        "actions": True,
+        "rewards": model.predicts_reward,
+        f"{looks} frames": looks != "recorded",
+        "frames in the default look": looks == "restyled" and any(stage.canonical for stage in stages),
+        "masks and depth": is_drawn and any(stage.masks or stage.segments for stage in stages),
+    }
+    return tuple(name for name, is_used in used.items() if is_used)
 
 
 def remembering(card: ModelCard, earlier: ModelCard) -> ModelCard:

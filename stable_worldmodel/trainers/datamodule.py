@@ -49,6 +49,7 @@ class WorldDataModule(L.LightningDataModule):
         prefer_images: False makes vectors the default observations.
         batches_per_epoch: by default one pass over the clips.
         num_workers: threads that make batches; by default what suits the device.
+        model: the name of the model to be trained, for which the env's recipe may have a frameskip of its own.
 
     Attributes:
         spec: what a model of this data reads and how it acts.
@@ -73,6 +74,7 @@ class WorldDataModule(L.LightningDataModule):
         prefer_images: bool = True,
         batches_per_epoch: Count | None = None,
         num_workers: Workers | None = None,
+        model: str = "",
     ) -> None:
         super().__init__()
         self.num_steps = num_steps
@@ -88,7 +90,7 @@ class WorldDataModule(L.LightningDataModule):
 
         self.seed = seed
         self.source = self._open_source()
-        self.spec = spec_for(self.source, observations, frameskip, image_shape, prefer_images)
+        self.spec = spec_for(self.source, observations, frameskip, image_shape, prefer_images, model)
         self.sampler = self._new_sampler()
         for episodes in self.source.splits.values():
             require_finite(episodes, self.columns)

@@ -13,7 +13,7 @@ from stable_worldmodel.models.folder import CONFIG
 Identity = dict[str, Any]
 """The JSON of a card, less what came of the run."""
 
-_OUTCOMES = ("health", "cost", "cached_episodes", "origin")
+_OUTCOMES = ("health", "cost", "cached_episodes", "origin", "learned_from")
 _PLANNED_STEPS = "planned steps"
 _ADVICE = "Choose another folder, or pass overwrite to replace it."
 

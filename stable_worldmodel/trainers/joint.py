@@ -49,6 +49,8 @@ def joint_stage(model: WorldModel, prepared: Collection[str]) -> Stage:
         padding=padding,
         canonical=model.caches_canonical or any(stage.canonical for stage in stages),
         masks=any(stage.masks for stage in stages),
+        segments=any(stage.segments for stage in stages),
+        orthogonal=[weights for stage in stages for weights in stage.orthogonal],
         goal_reach=max(stage.goal_reach for stage in stages),
         restyle_per="clip" if any(stage.restyle_per == "clip" for stage in stages) else "frame",
         prepare=prepare,

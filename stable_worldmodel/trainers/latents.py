@@ -14,6 +14,7 @@ from stable_worldmodel.trainers.source import SplitName
 
 CACHE_BYTES = 4 * 2**30
 _TRAINING_CLIPS_PER_VALIDATION_CLIP = 50
+_SEGMENTED_ROWS_AT_ONCE = 256
 
 
 def episodes_to_cache(episodes: EpisodeReader, clips: int, latent_size: int) -> int:
@@ -39,14 +40,16 @@ def _encoded(
 ) -> np.ndarray:
     """The latent of each row of a split's first episodes, which have these lengths."""
     total = int(lengths.sum())
-    rows_at_once = 4 * frames_at_once(model)
+    rows_at_once = _SEGMENTED_ROWS_AT_ONCE if model.caches_segments else 4 * frames_at_once(model)
     first_seed = sampler.generator("cache", split).integers(SEED_LIMIT)
     ends = np.cumsum(lengths)
     restyles_each_frame = all(stage.restyle_per == "frame" for stage in model.stages() if stage.cached)
 
     def observations(first: int) -> dict[str, Tensor]:
         rows = np.arange(first, min(first + rows_at_once, total))
-        if model.caches_canonical:
+        if model.caches_segments:
+            arrays = sampler.vectors(split, rows) | sampler.appearance.segments(split, rows)
+        elif model.caches_canonical:
             arrays = sampler.vectors(split, rows) | sampler.canonical_images(split, rows)
         else:
             appearances = rows if restyles_each_frame else np.searchsorted(ends, rows, "right")

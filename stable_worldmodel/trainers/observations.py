@@ -51,8 +51,9 @@ def spec_for(
     frameskip: int | None,
     image_shape: int | tuple[int, int] | None,
     prefer_images: bool,
+    model: str = "",
 ) -> Spec:
-    """Arguments that are None follow from the data."""
+    """Arguments that are None follow from the data, and from its env's recipe for the model of this name."""
     columns = source.columns
     if observations is None:
         observations = _world_observations(source, prefer_images) or _recorded_observations(source, prefer_images)
@@ -66,7 +67,8 @@ def spec_for(
     action_numbers = math.prod(columns["action"].shape[1:])
     choices = _action_choices(source) if is_discrete else range(1)
     has_goal = _has_goal(source)
-    usual_frameskip = recipe_of(source).frameskip or (_USUAL_FRAMESKIP if images or has_goal else 1)
+    recipe = recipe_of(source)
+    usual_frameskip = _USUAL_FRAMESKIP if images or has_goal else 1
     return Spec.reading(
         images=images,
         vectors=vectors,
@@ -74,7 +76,7 @@ def spec_for(
         lowest_choice=choices.start,
         action_groups=action_numbers if is_discrete else 1,
         discrete=is_discrete,
-        frameskip=frameskip or usual_frameskip,
+        frameskip=frameskip or recipe.for_model(model).frameskip or recipe.frameskip or usual_frameskip,
         has_reward="reward" in columns and (has_goal or _reward_says_something(source)),
         has_goal=has_goal,
     )

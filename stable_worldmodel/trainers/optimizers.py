@@ -9,21 +9,26 @@ from torch import nn
 from torch.optim import Optimizer
 
 from stable_worldmodel.models import Stage
+from stable_worldmodel.trainers.muon import Muon
 
 WARMUP_SHARE = 0.03
 DECAY_SHARE = 0.7
 
 
 def usual_optimizer(parameters: Sequence[nn.Parameter], stage: Stage, steps: int, fused: bool) -> OptimizerLRScheduler:
-    """AdamW, whose rate rises linearly, holds, and falls linearly to zero at `steps`."""
-    matrices = [weights for weights in parameters if weights.ndim > 1]
+    """AdamW, and Muon for a stage's `orthogonal` weights. The rate rises, holds, and falls to zero at `steps`."""
+    of_muon = set(stage.orthogonal)
+    orthogonal = [weights for weights in parameters if weights in of_muon]
+    matrices = [weights for weights in parameters if weights.ndim > 1 and weights not in of_muon]
     others = [weights for weights in parameters if weights.ndim <= 1]
-    optimizer = torch.optim.AdamW(
+    optimizer: Optimizer = torch.optim.AdamW(
         [{"params": matrices, "weight_decay": stage.weight_decay}, {"params": others, "weight_decay": 0.0}],
         lr=stage.learning_rate,
         betas=(0.9, 0.98),
         fused=fused,
     )
+    if orthogonal:
+        optimizer = JointOptimizer([optimizer, Muon(orthogonal, stage.learning_rate, stage.weight_decay)])
 
     def share_of_peak(step: int) -> float:
         rising = (step + 1) / (WARMUP_SHARE * steps)

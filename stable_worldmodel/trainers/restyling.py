@@ -4,7 +4,7 @@ A colour that holds for an episode is perfectly predictable, so a model encodes 
 A fresh appearance for every frame takes that away.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,10 @@ CANONICAL_VALUE_SHARE = 0.2
 """In the other frames, how often each factor keeps its canonical value. Without such mixtures, a model learns that
 one default colour, such as a white background, implies all the others."""
 
+RARE_VALUE_SHARE = 0.3
+"""How often a factor that the data does not vary leaves its canonical value. Frames with a backdrop, textures,
+distractors and a moved camera all at once are too hard to learn much from."""
+
 _CANDIDATES = 4
 _ROUNDS = 8
 
@@ -34,12 +38,20 @@ class Restyler:
         ranges: of the appearance factors that the episodes vary.
         excluded: regions, factor to [low, high], that were held out of the episodes.
         episodes: all factors of each training episode.
+        rare: the factors that mostly keep their canonical value.
 
     Attributes:
         canonical: one value of each restyled factor: the env's default, unless that was held out or would hide a part.
     """
 
-    def __init__(self, space: spaces.Dict, ranges: Ranges, excluded: Sequence[Mapping], episodes: Factors) -> None:
+    def __init__(
+        self,
+        space: spaces.Dict,
+        ranges: Ranges,
+        excluded: Sequence[Mapping],
+        episodes: Factors,
+        rare: Collection[str] = (),
+    ) -> None:
         self._ranges = ranges
         held_out = [_outside(region) for region in excluded if not ranges.keys().isdisjoint(region)]
         env_rules = [rule for rule in space.all_constraints() if not ranges.keys().isdisjoint(rule.keys)]
@@ -50,7 +62,10 @@ class Restyler:
         for constraint in held_out + rules_of_default:
             if not constraint.holds(self.made_canonical(episodes)).all():
                 self.canonical |= {key: episodes[key][0] for key in constraint.keys if key in ranges}
-        self._choices = {key: _Choices.of(space.leaves[key], ranges[key], self.canonical[key]) for key in ranges}
+        self._choices = {}
+        for key in ranges:
+            canonical_share = 1 - RARE_VALUE_SHARE if key in rare else CANONICAL_VALUE_SHARE
+            self._choices[key] = _Choices.of(space.leaves[key], ranges[key], self.canonical[key], canonical_share)
 
     def shown_ranges(self) -> dict[str, list]:
         """Every value that `restyled` can give."""
@@ -112,12 +127,14 @@ class _Choices:
     thresholds: np.ndarray
 
     @classmethod
-    def of(cls, factor: spaces.Factor, ranges: Sequence[Sequence[object]], canonical: np.ndarray) -> "_Choices":
+    def of(
+        cls, factor: spaces.Factor, ranges: Sequence[Sequence[object]], canonical: np.ndarray, canonical_share: float
+    ) -> "_Choices":
         ends = np.array([[canonical, canonical], *ranges], float).reshape(len(ranges) + 1, 2, -1)
         widths = ends[:, 1] - ends[:, 0]
         if factor.whole:
             widths += 1  # so that rounding down reaches the high end
-        thresholds = np.linspace(CANONICAL_VALUE_SHARE, 1, len(ranges), endpoint=False)
+        thresholds = np.linspace(canonical_share, 1, len(ranges), endpoint=False)
         return cls(factor, lows=ends[:, 0], widths=widths, thresholds=thresholds)
 
     @property

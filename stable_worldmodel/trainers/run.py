@@ -21,13 +21,14 @@ from stable_worldmodel.models import (
     TrainingRun,
     WorldModel,
     load_model,
+    model_name,
     read_card,
     require_batch_fits,
 )
 from stable_worldmodel.models.folder import WEIGHTS
 from stable_worldmodel.trainers import health, preflight
 from stable_worldmodel.trainers.assembly import complete_model, configured_stages, new_model, prepared_stages
-from stable_worldmodel.trainers.cards import describing, remembering
+from stable_worldmodel.trainers.cards import describing, remembering, signals_of
 from stable_worldmodel.trainers.config import TrainConfig
 from stable_worldmodel.trainers.datamodule import WorldDataModule
 from stable_worldmodel.trainers.fitting import StageFitter
@@ -59,7 +60,7 @@ class Run:
         self.data = _data_module(config)
         self.initial_weights = _initial_weights(config.model) if isinstance(config.model, WorldModel) else None
         self.model = self._untrained_model()
-        self.stages = configured_stages(self.model, config)
+        self.stages = configured_stages(self.model, self.data, config)
         self._check_stages()
         prepared_stages(self.model)  # noted before the card names the stages to come
         self.model.card = self._card()
@@ -163,7 +164,8 @@ class Run:
         cached = fitter.cached_clips(self.stages)
         cached_episodes = episodes_to_cache(self.data.source.train, cached, model.latent_size) if cached else None
         card = with_steps_taken(model.card, fitter.steps_taken)
-        model.card = replace(card, health=diagnosis, cost=cost, cached_episodes=cached_episodes)
+        signals = signals_of(model, self.stages, self.data)
+        model.card = replace(card, health=diagnosis, cost=cost, cached_episodes=cached_episodes, learned_from=signals)
 
         fitter.log_final(measures)
         if tracked is not None and "decoder" in model.heads and model.predicts:
@@ -199,4 +201,5 @@ def _data_module(config: TrainConfig) -> WorldDataModule:
         validation=config.validation,
         seed=config.seed,
         num_workers=config.num_workers,
+        model=model_name(preflight.model_kind(config)),
     )

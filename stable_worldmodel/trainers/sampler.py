@@ -29,6 +29,7 @@ class ClipLayout:
     restyle_per: Literal["frame", "clip"] = "frame"
     masks: bool = False
     goal_reach: int = 0
+    segments: bool = False
 
     @classmethod
     def of(cls, stage: Stage) -> "ClipLayout":
@@ -118,6 +119,8 @@ class ClipSampler:
                 entries |= self.canonical_images(split, rows)
         if layout.masks:
             entries |= self.appearance.masks_and_depths(split, rows)
+        if layout.segments:
+            entries |= self.appearance.segments(split, rows)
         return entries
 
     def _steps_to_goal(self, split: SplitName, starts: np.ndarray, reach: int, seeds: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def train(
     data: str | Path,
     out: str | Path,
-    model: str | Any = "parts",
+    model: str | Any = "keypoints",
     model_args: dict[str, Any] | None = None,
     observations: list[str] | None = None,
     frameskip: Frameskip | None = None,
@@ -58,8 +58,8 @@ def train(
     Args:
         data: the dataset file.
         out: the model folder.
-        model: `parts`, `lewm`, `pldm`, `dinowm`, `rssm`, `tdmpc2`, `ensemble`, `gcbc`, or `module.Class`.
-            From Python also a WorldModel subclass, or an instance, which is trained in place.
+        model: `keypoints`, `parts`, `lewm`, `pldm`, `dinowm`, `rssm`, `tdmpc2`, `ensemble`, `gcbc`, `gciql`, `gcivl`,
+            or `module.Class`. From Python also a WorldModel subclass, or an instance, which is trained in place.
         model_args: arguments of the model's class.
         observations: the columns that the model reads: any number of images and vectors.
             By default a World's pixels, or else all observations.

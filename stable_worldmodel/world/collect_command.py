@@ -42,6 +42,7 @@ def collect(
     progress: bool = True,
     max_diverged: Share = USUAL_MAX_DIVERGED,
     format: str | None = None,
+    variation_mix: bool = False,
 ) -> Path:
     """Collect episodes into an HDF5 dataset. Run again, it adds only those that are missing.
 
@@ -69,12 +70,14 @@ def collect(
         progress: show a progress bar on a terminal.
         max_diverged: the share of episodes that may be left out because their simulation became unstable.
         format: `hdf5`, the only one.
+        variation_mix: leave each factor of geometry or physics in `variation` at its default in half of the episodes.
     """
     given = {
         "variation": variation,
         "variation_values": variation_values,
         "variation_ranges": variation_ranges,
         "variation_held_out": variation_held_out,
+        "variation_mix": variation_mix or None,
     }
     options = {name: value for name, value in given.items() if value is not None}
     with ExitStack() as stack:

@@ -77,6 +77,7 @@ def _earlier_runs(world: "World", stored: Store, provenance: Provenance, run: Ru
         return {
             "variation": each.variation.to_json(),
             "variation_held_out": sorted(world.envs.variation_space.select(given.get("variation_held_out") or [])),
+            "variation_mix": world.envs.split_options(given)[0].mixed,
             "options": plain(world.envs.split_options(given)[1]),
         }
 

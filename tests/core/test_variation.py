@@ -250,3 +250,23 @@ def test_a_factor_without_bounds_draws_finite_values():
     space = spaces.Dict(wind=spaces.Box(0, np.inf, (2,)))
     wind = Variation(space, {"variation": ["all"]}).draw(np.arange(20))["wind"]
     assert np.isfinite(wind).all() and wind.min() >= 0 and wind.max() > 0
+
+
+def test_a_mix_leaves_geometry_and_physics_at_their_defaults_in_half_of_the_episodes():
+    world = swm.World("swm/PushT-v1", 2000, image_shape=None)
+    keys = ["block.scale", "agent.scale", "physics.kp", "physics.kv"]
+    options = {"variation": [*keys, "block.color"], "variation_ranges": {"physics.damping": [0.05, 0.1]}}
+    _, info = world.reset(seed=0, options=options | {"variation_mix": True})
+    leaves = world.envs.variation_space.leaves
+    is_default = np.array([info[f"variation.{key}"] == leaves[key].init_value for key in keys])
+    np.testing.assert_allclose(is_default.mean(1), 0.5, atol=0.05)
+    np.testing.assert_allclose([is_default.all(0).mean(), 1 - is_default.any(0).mean()], 0.35, atol=0.05)
+    assert (info["variation.physics.damping"] >= 0.05).all()
+    assert len(np.unique(info["variation.block.color"], axis=0)) > 1990
+
+
+def test_a_mixed_run_is_not_continued_unmixed(tmp_path):
+    arguments = {"env": "swm/TwoRoom-v1", "out": tmp_path / "d.h5", "variation": "all", "image_shape": None}
+    swm.collect(**arguments, episodes=2, variation_mix=True)
+    with pytest.raises(ValueError, match="variation_mix"):
+        swm.collect(**arguments, episodes=4)

@@ -28,7 +28,7 @@ SUITE = {
 
 @pytest.fixture(scope="session")
 def model(root):
-    return swm.load_model(root / "models" / "tworoom")
+    return swm.load_model(root / "tests/models/released/tworoom")
 
 
 @pytest.fixture(scope="session")

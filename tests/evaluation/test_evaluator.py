@@ -79,7 +79,7 @@ def test_scenario_that_changes_nothing_is_an_error(scenario, model):
 
 
 def test_changed_renderer_or_env_is_an_error(root):
-    model = swm.load_model(root / "models" / "tworoom")
+    model = swm.load_model(root / "tests/models/released/tworoom")
     with pytest.raises(ValueError, match="PushT"):
         swm.OODEvaluator(model, {"env": "swm/PushT-v1"})
     model.card.reference.factors["wall.thickness"] = 20
@@ -110,7 +110,9 @@ def test_future_actions_do_not_reach_the_planner(model):
 
 def test_search_finds_and_confirms_a_break_and_writes_a_suite(root, tmp_path):
     (tmp_path / "s.yaml").write_text("episodes: 16\ngoal_offset: 10\nbudget: 15")
-    result = swm.evaluate(root / "models" / "tworoom", tmp_path, tmp_path / "s.yaml", search=True, search_budget=36)
+    result = swm.evaluate(
+        root / "tests/models/released/tworoom", tmp_path, tmp_path / "s.yaml", search=True, search_budget=36
+    )
     found = result["search"]
     assert found["tried"] <= 36 and found["worst"][0]["retention"]["mean"] < 0.5
     assert any(one["breaks"]["retention"]["mean"] < one["holds"]["retention"]["mean"] for one in found["breaks"])
@@ -158,7 +160,7 @@ def test_noise_that_rises_from_zero_is_not_reported_as_a_test_of_prediction(mode
 
 
 def test_a_prediction_that_blows_up_is_counted_and_as_bad_as_the_arena_allows(root, tmp_path):
-    model = swm.load_model(root / "models" / "tworoom")
+    model = swm.load_model(root / "tests/models/released/tworoom")
     predict = model.predict
     for factor, diverged in [(1e3, 0), (float("nan"), 4)]:
         model.predict = lambda state, action, factor=factor: factor + predict(state, action)
@@ -210,7 +212,7 @@ def documented_metric(root, tmp_path, monkeypatch):
 
 
 def test_documented_metric_reaches_results_tables_and_reports_from_swm_and_python(documented_metric, root, tmp_path):
-    folder = str(root / "models" / "tworoom")
+    folder = str(root / "tests/models/released/tworoom")
     (tmp_path / "s.yaml").write_text("episodes: 3\nbudget: 5\nscenarios: [{name: n, sweep: {gauss.sigma: [90]}}]")
     words = ["evaluate", "--import", "my_metrics", "--metrics", "action_effort", "--model", folder, "--suite", "s.yaml"]
     assert main([*words, "--out", "cli"]) == 0

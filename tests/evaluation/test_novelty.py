@@ -68,7 +68,7 @@ def test_starts_anywhere_are_out_after_starts_in_one_corner(tmp_path):
 
 
 def test_nothing_is_claimed_of_a_model_that_was_trained_elsewhere(root):
-    model = swm.load_model(root / "models" / "tworoom")
+    model = swm.load_model(root / "tests/models/released/tworoom")
     model.card = replace(model.card, seen=None, world=None)
     scenarios = [{"name": "grey", "variation_values": {"background.color": [128] * 3}}]
     result = swm.OODEvaluator(model, TINY | {"env": "swm/TwoRoom-v1", "scenarios": scenarios}).run()

@@ -113,7 +113,7 @@ def test_report_fits_loads_sorts_filters_and_runs_no_name(kind, view, in_browser
 
 
 def test_compare_pairs_models_pools_seeds_and_refuses_other_test_sets(evaluated, suite, root, tmp_path):
-    worse = swm.load_model(root / "models" / "tworoom")
+    worse = swm.load_model(root / "tests/models/released/tworoom")
     torch.nn.init.zeros_(worse.dynamics.last.weight)
     swm.OODEvaluator(worse, suite, plan={"n_steps": 1}).run(tmp_path / "worse")
     folders = [evaluated[0], evaluated[0], tmp_path / "worse"]

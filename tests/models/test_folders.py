@@ -36,14 +36,14 @@ TRANSFORMERS_4 = {
 @pytest.mark.parametrize("name", ["tworoom", "pusht"])
 def test_released_checkpoint_gives_its_recorded_outputs(name, root):
     expected = json.loads((HERE / "released.json").read_text())[name]
-    model = swm.load_model(root / "models" / name)
+    model = swm.load_model(root / "tests/models/released" / name)
     observation, _ = swm.World(model.card.world.env_name).reset(seed=0)
     with torch.no_grad():
         latent = model.encode({"pixels": torch.as_tensor(observation["pixels"])})
         actions = torch.full((1, 2, model.spec.block_size), 0.3)
         predicted = model.rollout(model.begin(latent[:, None], actions[:, :0]), actions)
     np.testing.assert_allclose(model.read_state(predicted)[0], expected, atol=0.05)
-    assert sum(path.stat().st_size for path in (root / "models" / name).iterdir()) <= 3_000_000
+    assert sum(path.stat().st_size for path in (root / "tests/models/released" / name).iterdir()) <= 3_000_000
 
 
 @pytest.mark.parametrize("name", FORMAT1)
@@ -60,7 +60,7 @@ def test_format1_folder_keeps_its_meaning_and_can_be_saved_again(name, tmp_path)
 
 
 def test_a_card_survives_saving(root, tmp_path):
-    model = swm.load_model(root / "models" / "tworoom")
+    model = swm.load_model(root / "tests/models/released/tworoom")
     save_model(model, tmp_path)
     assert read_card(tmp_path) == model.card
     assert len(model.card.split.train) == model.card.training.episodes

@@ -17,8 +17,9 @@ from stable_worldmodel.models.running import encode_arrays
 pytestmark = pytest.mark.filterwarnings("ignore:.*collapsed")
 
 OWN = "trainers.my_model.LinearDynamics"
-IMAGE_MODELS = ["parts", "lewm", "pldm", "dinowm", "rssm", "tdmpc2", "gcbc", "gciql", "gcivl"]
+IMAGE_MODELS = ["keypoints", "parts", "lewm", "pldm", "dinowm", "rssm", "tdmpc2", "gcbc", "gciql", "gcivl"]
 SMALL = {
+    "keypoints": {"width": 32, "depth": 1, "encoder_width": 16, "dynamics_steps": 3000, "policy_steps": 10},
     "parts": {"width": 32, "depth": 1},
     "lewm": {"latent_size": 2, "width": 16, "depth": 1, "hidden": 32, "history": 1},
     "pldm": {"latent_size": 2, "width": 16, "depth": 1, "hidden": 32, "history": 1},
@@ -174,7 +175,7 @@ def test_model_reads_every_camera_and_vector_at_any_size(name, small):
     clips |= {key: torch.randn(8, 7, size) for key, size in spec.vectors.items()}
     torch.manual_seed(0)
     kind = model_class(name)
-    model = build_model(kind, spec, arguments | kind.arguments_from_data(spec, lambda: clips)).eval()
+    model = build_model(kind, spec, arguments | kind.arguments_from_data(spec, lambda **_: clips)).eval()
 
     observation = {key: clips[key][:, 0] for key in spec.keys}
     latents = model.encode(observation)
@@ -189,7 +190,7 @@ def test_model_reads_every_camera_and_vector_at_any_size(name, small):
         assert all(term.isfinite() for term in stage.loss(batch).values())
 
 
-@pytest.mark.parametrize("name", ["parts", "rssm", "tdmpc2", "ensemble"])
+@pytest.mark.parametrize("name", ["keypoints", "parts", "rssm", "tdmpc2", "ensemble"])
 def test_model_earns_the_reward_of_discrete_actions(name, small, tmp_path):
     data = swm.collect("models/Choice-v0", tmp_path / "d.h5", 20, max_episode_steps=20, image_shape=None)
     arguments = small(name) | ({"groups": 2, "classes": 4} if name == "rssm" else {})
@@ -201,9 +202,11 @@ def test_model_earns_the_reward_of_discrete_actions(name, small, tmp_path):
         assert world.evaluate(4, seed=9)["mean_return"] >= 9, solver
 
 
-def test_default_model_sees_a_grid_of_small_codes(tmp_path):
+def test_parts_model_sees_a_grid_of_small_codes(tmp_path):
     data = swm.collect("models/Codes-v0", tmp_path / "d.h5", 5, max_episode_steps=30)
-    model = swm.train(data, tmp_path / "m", steps=120, batch_size=16, heads=[], model_args={"dynamics_steps": 100})
+    model = swm.train(
+        data, tmp_path / "m", "parts", steps=120, batch_size=16, heads=[], model_args={"dynamics_steps": 100}
+    )
     grids = np.ones((7, 7, 7, 3), np.uint8)
     grids[np.arange(7), 3, np.arange(7)] = 8
     columns = encode_arrays(model, {model.spec.image: grids})[:, 0]
@@ -251,6 +254,18 @@ def test_rssm_reconstructs_canonical_frames_and_plans_from_as_many_as_it_trained
     batch = {"pixels": torch.zeros(2, 2, 8, 8, 3, dtype=torch.uint8), "action": torch.zeros(2, 1, 2)}
     grey, white = (model.loss(batch | {canonical_key("pixels"): batch["pixels"] + level}) for level in (128, 255))
     assert white["image"] > grey["image"]
+
+
+def test_rssm_pulls_its_prior_and_its_posterior_together_beyond_one_free_nat():
+    torch.manual_seed(0)
+    model = build_model("rssm", Spec(vectors={"x": 3}), {"groups": 4, "classes": 2}).eval()
+    for network, logits in ((model.prior, [0.0, 0.0]), (model.posterior, [20.0, -20.0])):
+        network[-1].weight.data.zero_()
+        network[-1].bias.data = torch.tensor(logits).repeat(4)
+    terms = model.loss({"x": torch.randn(2, 3, 3), "action": torch.zeros(2, 2, 1)})
+    divergence = 4 * (0.995 * np.log(0.995 / 0.5) + 0.005 * np.log(0.005 / 0.5))
+    assert terms["dynamics"].item() == pytest.approx(divergence, rel=1e-3)
+    assert terms["representation"].item() == pytest.approx(0.1 * divergence, rel=1e-3)
 
 
 def test_tdmpc2_plans_with_the_horizon_and_discount_of_its_training():

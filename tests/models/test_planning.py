@@ -108,7 +108,7 @@ def test_solvers_resolve_under_the_other_librarys_path():
 def test_every_solver_drives_the_reference_model_to_near_goals(name, root):
     settings = {"predictive_sampling": {}, "lagrangian": {"n_steps": 5, "n_outer_steps": 2}}.get(name, {"n_steps": 5})
     suite = {"episodes": 5, "goal_offset": 10, "budget": 20}
-    result = swm.OODEvaluator(root / "models" / "tworoom", suite, plan={"solver": name, **settings}).run()
+    result = swm.OODEvaluator(root / "tests/models/released/tworoom", suite, plan={"solver": name, **settings}).run()
     assert result["scenarios"][0]["metrics"]["success"]["mean"] >= 0.8
 
 
@@ -155,7 +155,7 @@ def first_actions(policy, seeds, steps=10, env="swm/TwoRoom-v1", image_shape=(64
 
 
 def test_plans_do_not_depend_on_the_batch(root):
-    policy = swm.WorldModelPolicy(root / "models" / "pusht", action_noise=0.2)
+    policy = swm.WorldModelPolicy(root / "tests/models/released/pusht", action_noise=0.2)
     alone = first_actions(policy, [27], env="swm/PushT-v1")
     assert np.array_equal(alone[0], first_actions(policy, range(30), env="swm/PushT-v1")[27])
 
@@ -180,15 +180,15 @@ def test_a_plan_is_checked_without_a_model():
 
 
 def test_without_a_solver_the_first_proposal_is_carried_out(root):
-    model = swm.load_model(root / "models" / "pusht")
+    model = swm.load_model(root / "tests/models/released/pusht")
     model.propose = lambda latent, goal: torch.tensor([0.25, -0.5]).expand(len(latent), 3, 5, 2)
     assert (first_actions(swm.WorldModelPolicy(model, "none"), [0], env="swm/PushT-v1") == [0.25, -0.5]).all()
     with pytest.raises(ValueError, match="proposes"):
-        swm.WorldModelPolicy(root / "models" / "tworoom", "none")
+        swm.WorldModelPolicy(root / "tests/models/released/tworoom", "none")
 
 
 def test_exploration_noise_has_its_size_and_the_model_knows_of_it(root):
-    model = swm.load_model(root / "models" / "pusht")
+    model = swm.load_model(root / "tests/models/released/pusht")
     model.propose = lambda latent, goal: torch.zeros(len(latent), 1, 5, 2)
     remembered = []
     begin = model.begin
@@ -233,7 +233,7 @@ def test_plans_scored_in_several_chunks_are_the_same(solver, monkeypatch):
 
 def test_model_plans_from_frames_of_another_size(root):
     world = swm.World("swm/TwoRoom-v1", 10, (128, 128))
-    world.set_policy(swm.WorldModelPolicy(root / "models" / "tworoom"))
+    world.set_policy(swm.WorldModelPolicy(root / "tests/models/released/tworoom"))
     assert world.evaluate(10, seed=9)["success_rate"] >= 90
 
 
@@ -247,7 +247,7 @@ def test_model_refuses_another_world(small_model):
 
 
 def test_ceiling_is_the_same_planner_on_the_true_simulator(root):
-    policy = swm.WorldModelPolicy(root / "models" / "tworoom", "icem", num_samples=40, n_steps=2, topk=8)
+    policy = swm.WorldModelPolicy(root / "tests/models/released/tworoom", "icem", num_samples=40, n_steps=2, topk=8)
     ceiling = ceiling_policy(policy, policy.model.card.world)
     assert (ceiling.solver, ceiling.model.spec.frameskip) == (policy.solver, policy.model.spec.frameskip)
     assert ceiling.model.to("meta").device.type == "cpu"

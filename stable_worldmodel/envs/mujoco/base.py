@@ -21,6 +21,7 @@ from stable_worldmodel.envs.mujoco.stepping import Stepper, diverged
 from stable_worldmodel.envs.mujoco.visuals import DEFAULT_RENDERER, CameraSetting, Snapshot, Visuals
 from stable_worldmodel.envs.simulator import Simulator
 from stable_worldmodel.envs.views import View
+from stable_worldmodel.rendering.segments import Segments
 from stable_worldmodel.variation import Constraint, Factors
 
 TOLERANCE = 0.06
@@ -237,6 +238,12 @@ class ModelEnv(Simulator):
             return self.render(state, factors, shape)
         draw = {"pixels": self._visuals.render, "depth": self._visuals.depth, "mask": self._visuals.masks}[view.kind]
         return draw(self._snapshot(state, factors), factors, shape, camera=camera, show_markers=False)
+
+    def segments(self, state: np.ndarray, factors: Factors, shape: tuple[int, int], view: View, cell: int) -> Segments:
+        """Goals are places in the world. Without them, how far a tracked agent has come is of no use to a model."""
+        camera = self.cameras.index(view.camera) if view.camera else 0
+        snapshot = self._snapshot(state, factors)
+        return self._visuals.segments(snapshot, factors, shape, camera, cell, in_world=self.has_goal)
 
     def close(self) -> None:
         self._stepper.close()

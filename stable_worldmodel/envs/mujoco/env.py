@@ -74,7 +74,12 @@ class MujocoEnv(ModelEnv):
                 arguments={"encoder_steps": 1500, "dynamics_steps": 4000, "width": 128, "depth": 2},
                 heads=("proposal", "decoder"),
                 plan={"num_samples": 64, "n_steps": 3, "topk": 8, "var_scale": 0.4},
-            )
+            ),
+            "keypoints": ModelRecipe(
+                arguments={"dynamics_steps": 5000, "width": 128},
+                plan={"n_steps": 3, "var_scale": 0.4},
+                steps={"proposal": 3000},
+            ),
         },
     )
 

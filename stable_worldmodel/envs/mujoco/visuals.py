@@ -20,6 +20,7 @@ from stable_worldmodel.envs.mujoco.factors.distractors import distractors_of, sc
 from stable_worldmodel.envs.mujoco.factors.lights import light_factors, lighting_of
 from stable_worldmodel.envs.mujoco.factors.values import Values
 from stable_worldmodel.envs.mujoco.parts import Parts, word
+from stable_worldmodel.envs.mujoco.segmenting import Segmenter
 from stable_worldmodel.rendering import scenery
 from stable_worldmodel.rendering.backgrounds import Backgrounds
 from stable_worldmodel.rendering.mujoco.opengl import OpenGL
@@ -27,6 +28,7 @@ from stable_worldmodel.rendering.mujoco.raytracer import RayTracer
 from stable_worldmodel.rendering.mujoco.scenes import Renderer, Scenes
 from stable_worldmodel.rendering.mujoco.stage import FreeCamera, Stage
 from stable_worldmodel.rendering.raster.rasterizer import Rasterizer
+from stable_worldmodel.rendering.segments import Segments
 from stable_worldmodel.variation import Factors, take
 
 CameraSetting = str | int | Mapping[str, Any] | Sequence[str | int | Mapping[str, Any]] | None
@@ -142,6 +144,7 @@ class Visuals:
         self.extras = [key for key in self.factors if key not in (*self.curated, *_IN_THEIR_GROUPS)]
 
         self._renderers: dict[Callable[[Stage], Renderer], Any] = {}
+        self._segmenter: Segmenter | None = None
         self._making = threading.Lock()
 
     def render(
@@ -170,6 +173,22 @@ class Visuals:
         for rows, scenes in self._scenes(snapshot, factors, shape, camera, show_markers, with_pictures=False):
             self._renderer(Rasterizer).draw_masks(scenes, masks[rows])
         return masks
+
+    def segments(
+        self, snapshot: Snapshot, factors: Factors, shape: tuple[int, int], camera: int, cell: int, in_world: bool
+    ) -> Segments:
+        """Each body that can move, as far as the camera shows it, without markers.
+
+        Args:
+            in_world: whether centres count from the world's origin, or else from the camera.
+        """
+        rasterizer = self._renderer(Rasterizer)
+        if self._segmenter is None:
+            self._segmenter = Segmenter(self._stage, rasterizer)
+        batches = self._scenes(snapshot, factors, shape, camera, show_markers=False, with_pictures=False)
+        parts = [self._segmenter.segments(scenes, shape, cell, in_world) for _, scenes in batches]
+        geometry = np.concatenate([part.geometry for part in parts])
+        return Segments(geometry, np.concatenate([part.cover for part in parts]), parts[0].is_agent)
 
     def close(self) -> None:
         while self._renderers:

@@ -50,16 +50,30 @@ class PushT(FlatSimulator):
     state_sizes = (7, STATE_SIZE)
     styles = STYLES
     mask_names = ("wall", "distractor", "goal", "block", "agent")
+    markers = ("goal",)
     textured = ("block", "agent")
     policies: Mapping[str, type] = {"default": PusherPolicy, "expert": ExpertPolicy}
     recipe = Recipe(
-        episodes=16_000,
+        episodes=24_000,
+        task_budget=300,
+        variation_mix=True,
         models={
             "parts": ModelRecipe(
                 arguments={"encoder_steps": 8000, "dynamics_steps": 25_000},
                 heads=("proposal", "decoder"),
                 plan={"n_steps": 6, "var_scale": 0.35},
-            )
+            ),
+            "keypoints": ModelRecipe(
+                arguments={
+                    "encoder_steps": 25_000,
+                    "dynamics_steps": 32_000,
+                    "policy_steps": 0,
+                    "pushing_steps": 15_000,
+                    "history": 3,
+                },
+                plan={"n_steps": 2, "var_scale": 0.25},
+                steps={"proposal": 20_000},
+            ),
         },
     )
 

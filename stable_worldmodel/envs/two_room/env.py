@@ -51,18 +51,37 @@ class TwoRoom(FlatSimulator):
     batch_size = 512
     option_names = ("state", "goal_state", "target_state")
     mask_names = ("distractor", "door", "wall", "border", "target", "agent")
+    markers = ("door", "target")
     textured = ("wall", "agent")
     policies: Mapping[str, type] = {"default": WanderPolicy, "expert": ExpertPolicy}
     pairs: Mapping[str, PairCondition] = {"across_wall": _across_wall}
     recipe = Recipe(
+        episodes=6000,
+        episode_length=60,
+        # All but the switch that draws the target, which in random colours looks like a second agent.
+        variation=("background", "wall", "door", "agent", "target", "task"),
+        variation_mix=True,
         models={
             "parts": ModelRecipe(
                 arguments={"encoder_steps": 600, "dynamics_steps": 2000, "width": 96, "depth": 2},
                 heads=("temporal", "decoder"),
                 # The temporal cost already knows the way round; longer plans only find the model's errors at the wall.
                 plan={"cost": "temporal", "horizon": 2, "reduce": "mean", "num_samples": 32, "n_steps": 3, "topk": 4},
-            )
-        }
+            ),
+            "keypoints": ModelRecipe(
+                arguments={
+                    "encoder_steps": 1500,
+                    "dynamics_steps": 800,
+                    "policy_steps": 3500,
+                    "width": 128,
+                    "depth": 2,
+                    "reach": 60,
+                },
+                heads=("decoder",),
+                plan={"solver": "none"},
+                frameskip=2,
+            ),
+        },
     )
 
     @typed

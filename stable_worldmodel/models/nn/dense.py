@@ -31,6 +31,9 @@ class GatedMLP(nn.Module):
         self.mixes = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
         self.last.weight.data *= 0.1
 
+    def hidden_weights(self) -> list[Tensor]:
+        return [layer.weight for layer in (*self.gates, *self.values, *self.mixes)]
+
     def forward(self, *inputs: Tensor) -> Tensor:
         hidden = self.first(torch.cat(inputs, -1))
         for gate, value, mix in zip(self.gates, self.values, self.mixes, strict=True):

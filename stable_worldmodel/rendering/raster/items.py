@@ -47,6 +47,9 @@ class Items:
     meshes, textures: those that the items refer to.
     sky_texture: the sky's place among the textures.
     is_soft: whether each frame has meshes of its own.
+    bodies: the body that each item is fixed to; the world for soft surfaces and cords.
+    is_surface: which items are soft surfaces.
+    parts: the number of each item's part, from 1; 0 for none.
     """
 
     def __init__(self, stage: Stage) -> None:
@@ -74,6 +77,9 @@ class Items:
         cords = np.concatenate([tendons, self._dressed("flex", self._cords.flexes)])
         cords["shape"] = records.CAPSULE
         self._template = np.concatenate([geoms, soft, cords], dtype=ITEM)
+        self.bodies = np.pad(model.geom_bodyid[self._geoms], (0, len(soft) + len(cords)))
+        self.is_surface = self._template["shape"] == records.SOFT_MESH
+        self.parts = self._template["part"]
 
         self.sky_texture = self._texture(materials.sky_texture(model))
         self.textures = atlas.pack([_shown_texture(model, number) for number in self._textures])

@@ -36,7 +36,7 @@ class Rasterizer:
         self._stage = stage
         self._smoothing = 2 if smooth else 1
         self._films: dict[tuple[int, int, int], Film] = {}
-        self._items = Items(stage)
+        self.items = Items(stage)
         self._styles = Styles(stage)
         self._lights = optics.Lights(stage.model)
         self._no_meshes = meshes.pack([])
@@ -74,6 +74,16 @@ class Rasterizer:
         owners = self._layers(scenes, records, film)[:, OWNER].astype(np.intp)
         masks[:] = film.develop(labels.take(owners))[:, :height, :width]
 
+    def draw_items(self, scenes: Scenes, shape: tuple[int, int], labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Masks and depths at once. A mask holds `labels[i]` where it shows the i-th of `items`, and else 0."""
+        height, width = shape
+        film = self._film(scenes.viewpoint.camera, height, width)
+        records = self._records(scenes, film)
+        layers = self._layers(scenes, records, film)
+        with_distractors_and_sky = np.pad(labels, (0, records.items.shape[1] - len(labels) + 1))
+        masks = with_distractors_and_sky.take(layers[:, OWNER].astype(np.intp))
+        return film.develop(masks)[:, :height, :width], film.develop(layers[:, DEPTH])[:, :height, :width]
+
     def close(self) -> None:
         self._own = threading.local()
 
@@ -93,11 +103,11 @@ class Rasterizer:
 
     def _records(self, scenes: Scenes, film: Film) -> Frames:
         return Frames(
-            items=self._items.of(scenes),
+            items=self.items.of(scenes),
             styles=self._styles.of(scenes),
             lights=self._lights.of(scenes),
             cameras=optics.cameras_of(self._stage, scenes, film),
-            atmospheres=optics.atmospheres_of(scenes, self._items.sky_texture),
+            atmospheres=optics.atmospheres_of(scenes, self.items.sky_texture),
         )
 
     def _run(
@@ -106,9 +116,7 @@ class Rasterizer:
         """Fill whichever of `pixels` and `layers` is not empty."""
         count, item_count = records.items.shape
         _, rows, columns, _ = pictures.shape
-        assets = Assets(
-            self._items.meshes, self._no_meshes, self._items.textures, patterns_for(records.styles), pictures
-        )
+        assets = Assets(self.items.meshes, self._no_meshes, self.items.textures, patterns_for(records.styles), pictures)
         worthwhile = min(count * rows * columns * COUNT // _PIXELS_PER_THREAD, count, _MAX_THREADS)
         threads = min(spare_cores(), worthwhile) if worthwhile > 1 else 1
         workspaces = self._workspaces(threads, rows, columns, item_count)
@@ -119,11 +127,11 @@ class Rasterizer:
         def share(thread: int) -> None:
             first = thread * count // threads
             last = (thread + 1) * count // threads
-            if not self._items.is_soft:
+            if not self.items.is_soft:
                 draw_rows(slice(first, last), assets, workspaces[thread])
                 return
             for row in range(first, last):
-                soft_meshes = self._items.soft_meshes(scenes, row, records.items[row])
+                soft_meshes = self.items.soft_meshes(scenes, row, records.items[row])
                 draw_rows(slice(row, row + 1), assets._replace(soft_meshes=soft_meshes), workspaces[thread])
 
         if threads == 1:

@@ -44,6 +44,7 @@ class Fetch(GoalTask):
 
     without: tuple[str, ...] = ("robot0_mocap.*",)
     recipe = Recipe(
+        episodes=2500,
         frameskip=2,
         goal_offset=16,
         budget=40,
@@ -51,7 +52,17 @@ class Fetch(GoalTask):
         models={
             "parts": ModelRecipe(
                 arguments={"encoder_steps": 3000, "dynamics_steps": 8000}, heads=("proposal", "decoder")
-            )
+            ),
+            "keypoints": ModelRecipe(
+                arguments={
+                    "encoder_steps": 6000,
+                    "policy_steps": 7000,
+                    "pushing_steps": 0,
+                    "policy_sees_motion": False,
+                },
+                heads=("decoder",),
+                plan={"solver": "none"},
+            ),
         },
     )
 

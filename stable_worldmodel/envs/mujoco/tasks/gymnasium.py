@@ -124,7 +124,10 @@ class SwayPolicy(ScriptedPolicy):
 _HOPPER_RECIPE = Recipe(
     episodes=3000,
     frameskip=2,
-    models={"parts": ModelRecipe(arguments={"width": 128, "unroll": 3}, plan={"horizon": 5, "var_scale": 0.5})},
+    models=dict.fromkeys(
+        ("parts", "keypoints"),
+        ModelRecipe(arguments={"width": 128, "unroll": 3}, plan={"horizon": 5, "var_scale": 0.5}),
+    ),
 )
 
 

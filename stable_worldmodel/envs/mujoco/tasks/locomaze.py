@@ -129,7 +129,18 @@ class PointLocomaze(_Locomaze):
             "parts": ModelRecipe(
                 arguments={"encoder_steps": 1000, "dynamics_steps": 3000, "width": 128, "depth": 2},
                 heads=("proposal", "decoder"),
-            )
+            ),
+            "keypoints": ModelRecipe(
+                arguments={
+                    "encoder_steps": 1500,
+                    "dynamics_steps": 1500,
+                    "policy_steps": 5000,
+                    "width": 128,
+                    "reach": 300,
+                },
+                heads=("decoder",),
+                plan={"solver": "none"},
+            ),
         },
     )
     _STRIDE = 0.2

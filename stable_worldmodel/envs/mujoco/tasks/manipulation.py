@@ -56,13 +56,27 @@ class Cube(Hosted):
     objects: tuple[str, ...] = ("cube",)
     policies: Mapping[str, type] = {"default": CubePlay, "expert": CubeExpert}
     recipe = Recipe(
-        episodes=1000,
+        episodes=1500,
         episode_length=200,
         warmup=120,
         models={
             "parts": ModelRecipe(
                 arguments={"encoder_steps": 4000, "dynamics_steps": 12_000}, heads=("proposal", "decoder")
-            )
+            ),
+            "keypoints": ModelRecipe(
+                arguments={
+                    "encoder_steps": 15_000,
+                    "dynamics_steps": 3000,
+                    "policy_steps": 12_000,
+                    "pushing_steps": 0,
+                    "code_size": 16,
+                    "reach": 100,
+                    "policy_sees_motion": False,
+                },
+                heads=("decoder",),
+                plan={"solver": "none"},
+                frameskip=2,
+            ),
         },
     )
 

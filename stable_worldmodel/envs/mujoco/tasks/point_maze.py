@@ -43,7 +43,19 @@ class PointMaze(GoalTask):
             "parts": ModelRecipe(
                 arguments={"encoder_steps": 1000, "dynamics_steps": 4000, "width": 128, "depth": 2},
                 heads=("proposal", "decoder"),
-            )
+            ),
+            "keypoints": ModelRecipe(
+                arguments={
+                    "encoder_steps": 1500,
+                    "dynamics_steps": 1500,
+                    "policy_steps": 5000,
+                    "width": 128,
+                    "reach": 300,
+                },
+                heads=("decoder",),
+                plan={"solver": "none"},
+                frameskip=5,
+            ),
         },
     )
 
