@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 EXTRAS := dev,docs,warp,robotics,dmc,ogbench,dino,minari,recordings,lance,dask
@@ -41,4 +41,5 @@ $(BIN)/python:
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing every extra into .venv; the first time, this takes a few minutes."
 	$(PIP) --editable ".[$(EXTRAS)]"
+	$(PIP) --no-deps dm-control ogbench
 	@touch $@ .venv/.base

@@ -68,11 +68,18 @@ def readable(version: int, latest: int) -> None:
         raise ValueError(f"its format is {version}, and this release reads up to {latest}")
 
 
+_WITHOUT_DEPENDENCIES = {"dmc": '"dm-control~=1.0.54"', "ogbench": '"dm-control~=1.0.54" "ogbench~=1.2.2"'}
+"""What an extra cannot list, since one of its requirements has no build for this Python."""
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import a module that comes with an optional extra."""
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
+        command = f'pip install ".[{extra}]"'
+        if extra in _WITHOUT_DEPENDENCIES:
+            command += f" && pip install --no-deps {_WITHOUT_DEPENDENCIES[extra]}"
         raise ImportError(
-            f'This needs the {extra!r} extra ({error}). In the stable_worldmodel clone, run: pip install ".[{extra}]"'
+            f"This needs the {extra!r} extra ({error}). In the stable_worldmodel clone, run: {command}"
         ) from error

@@ -126,13 +126,13 @@ class JEPA(WindowModel):
                 latents = torch.cat([latents, following], 1)
         return latents[:, observed:]
 
-    def regularizers(self, latents: Tensor) -> Losses:
+    def regularizers(self, latents: Tensor, actions: Tensor) -> Losses:
         raise NotImplementedError
 
     def loss(self, batch: Batch) -> Losses:
         latents = self.encode_clips(batch)
         predicted = self.following(latents[:, :-1], batch["action"])
-        return {"prediction": F.mse_loss(predicted, latents[:, 1:]), **self.regularizers(latents)}
+        return {"prediction": F.mse_loss(predicted, latents[:, 1:]), **self.regularizers(latents, batch["action"])}
 
     def stages(self) -> list[Stage]:
         return [Stage("model", self.loss, trained=[self], frames=self.history + 1)]

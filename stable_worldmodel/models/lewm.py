@@ -21,5 +21,5 @@ class LeWM(JEPA):
         self.sigreg_weight = sigreg_weight
         self.directions = directions
 
-    def regularizers(self, latents: Tensor) -> Losses:
+    def regularizers(self, latents: Tensor, actions: Tensor) -> Losses:
         return {"sigreg": self.sigreg_weight * sigreg(latents, self.directions)}

@@ -30,6 +30,15 @@ def variance_hinge(latents: Tensor, dim: int) -> Tensor:
     return F.relu(1 - std).mean()
 
 
+def unexplained(targets: Tensor, inputs: Tensor, ridge: float = 0.01) -> Tensor:
+    """The mean squared error that the best linear map from `inputs` leaves. Both are (batch, frames, size)."""
+    targets, inputs = (gathered(each.float()).flatten(0, 1) for each in (targets, inputs))
+    with torch.autocast(inputs.device.type, enabled=False):
+        gram = inputs.T @ inputs + ridge * len(inputs) * torch.eye(inputs.shape[1], device=inputs.device)
+        weights = torch.linalg.solve_ex(gram, inputs.T @ targets).result
+        return F.mse_loss(inputs @ weights, targets)
+
+
 def covariance(latents: Tensor) -> Tensor:
     """The mean squared off-diagonal covariance over the batch, per frame of (batch, frames, size)."""
     with torch.autocast(latents.device.type, enabled=False):

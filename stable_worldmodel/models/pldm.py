@@ -13,7 +13,7 @@ from stable_worldmodel.models.stage import Losses
 
 
 class PLDM(JEPA):
-    """Prediction plus variance, covariance and smoothness terms, with these weights. Further arguments are JEPA's."""
+    """Prediction plus the terms that these weights name. Further arguments are JEPA's."""
 
     @typed
     def __init__(
@@ -23,6 +23,7 @@ class PLDM(JEPA):
         time_variance: Weight = 0.7,
         covariance: Weight = 12,
         smoothness: Weight = 0.2,
+        inverse_dynamics: Weight = 0,
         **sizes: Any,
     ) -> None:
         super().__init__(spec, **sizes)
@@ -30,11 +31,14 @@ class PLDM(JEPA):
         self.time_variance = time_variance
         self.covariance = covariance
         self.smoothness = smoothness
+        self.inverse_dynamics = inverse_dynamics
 
-    def regularizers(self, latents: Tensor) -> Losses:
+    def regularizers(self, latents: Tensor, actions: Tensor) -> Losses:
+        changes = latents.diff(dim=1)
         return {
             "variance": self.variance * losses.variance_hinge(latents, dim=0),
             "time_variance": self.time_variance * losses.variance_hinge(latents, dim=1),
             "covariance": self.covariance * losses.covariance(latents),
-            "smoothness": self.smoothness * latents.diff(dim=1).square().mean(),
+            "smoothness": self.smoothness * changes.square().mean(),
+            "inverse_dynamics": self.inverse_dynamics * losses.unexplained(self.action_normalizer(actions), changes),
         }

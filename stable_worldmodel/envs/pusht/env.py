@@ -54,7 +54,8 @@ class PushT(FlatSimulator):
     textured = ("block", "agent")
     policies: Mapping[str, type] = {"default": PusherPolicy, "expert": ExpertPolicy}
     recipe = Recipe(
-        episodes=24_000,
+        episodes=32_000,
+        episode_length=50,  # later on, the block mostly lies jammed against a wall
         task_budget=300,
         variation_mix=True,
         models={
@@ -65,14 +66,14 @@ class PushT(FlatSimulator):
             ),
             "keypoints": ModelRecipe(
                 arguments={
-                    "encoder_steps": 25_000,
-                    "dynamics_steps": 32_000,
+                    "encoder_steps": 20_000,
+                    "dynamics_steps": 28_000,
                     "policy_steps": 0,
-                    "pushing_steps": 15_000,
+                    "pushing_steps": 12_000,
                     "history": 3,
                 },
                 plan={"n_steps": 2, "var_scale": 0.25},
-                steps={"proposal": 20_000},
+                steps={"proposal": 15_000},
             ),
         },
     )
