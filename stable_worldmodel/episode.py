@@ -139,7 +139,7 @@ class LazyColumn:
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         return self.compute(rows)
 
-    def select(self, kept: np.ndarray) -> "LazyColumn":
+    def select(self, kept: np.ndarray) -> LazyColumn:
         """The rows with these numbers, still uncomputed."""
         return LazyColumn((len(kept), *self.shape[1:]), self.dtype, lambda rows: self.compute(kept[rows]))
 
@@ -176,7 +176,7 @@ class Episodes:
         if self.diverged is None:
             object.__setattr__(self, "diverged", np.zeros(len(self.lengths), bool))
 
-    def select(self, keep: np.ndarray) -> "Episodes":
+    def select(self, keep: np.ndarray) -> Episodes:
         """The episodes where `keep` is true."""
         if keep.all():
             return self
@@ -194,7 +194,7 @@ class Episodes:
     @classmethod
     def from_steps(
         cls, steps: Sequence[Mapping[str, np.ndarray]], lengths: np.ndarray, lazy: Container[str]
-    ) -> "Episodes":
+    ) -> Episodes:
         """Join the rows of a batch that ran in lockstep. Envs past `len(lengths)` are dropped.
 
         The `lazy` columns are copied only as they are read.

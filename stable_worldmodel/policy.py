@@ -1,6 +1,5 @@
 """Policies: from a batch of infos to a batch of actions."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from stable_worldmodel._internal.lazy import exports
 from stable_worldmodel._internal.registry import Registry
-from stable_worldmodel._internal.settings import Seed, between, typed
+from stable_worldmodel._internal.settings import Seed, between, signature_of, typed
 from stable_worldmodel._internal.streams import Streams
 
 Info = Mapping[str, np.ndarray]
@@ -221,7 +220,7 @@ class _Adapter(BasePolicy):
         reset = getattr(self._inner, "reset", None)
         if reset is None:
             return
-        if "seeds" in inspect.signature(reset).parameters:
+        if "seeds" in signature_of(reset).parameters:
             reset(seeds=seeds)
         else:
             reset()

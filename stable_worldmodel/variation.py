@@ -46,7 +46,7 @@ class Constraint:
     rule: str
     refused_pins: int | None = None
 
-    def within(self, group: str) -> "Constraint":
+    def within(self, group: str) -> Constraint:
         """The same constraint, for a space that holds this one's as `group`."""
         prefix = f"{group}."
 

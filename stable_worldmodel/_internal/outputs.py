@@ -126,7 +126,7 @@ class OutputFolder:
         self._recognise = recognise
         self._lock = ExitStack()
 
-    def __enter__(self) -> "OutputFolder":
+    def __enter__(self) -> OutputFolder:
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"{self.path} is a file; name a folder.")
         with ExitStack() as stack:
@@ -188,6 +188,6 @@ class OutputFolder:
             return {}
         try:
             hashes = dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise _foreign(path) from None
         return {name: digest for name, digest in hashes.items() if _is_inside(Path(name))}

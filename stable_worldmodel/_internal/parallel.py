@@ -6,12 +6,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
 from queue import SimpleQueue
-from typing import TypeVar
 
 from stable_worldmodel._internal.interrupts import uninterrupted
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 def cores() -> int:
@@ -24,9 +20,9 @@ def spare_cores() -> int:
     return cores() if threading.current_thread() is threading.main_thread() else 1
 
 
-def in_order(
+def in_order[A, B](
     executor: Executor, task: Callable[[A], B], items: Iterable[A], ahead: Callable[[], int]
-) -> Generator[B, None, None]:
+) -> Generator[B]:
     """`executor.map` with at most `ahead()` items under way, which bounds memory. It shuts the executor down."""
     pending: deque[Future] = deque()
     with executor:
@@ -43,7 +39,7 @@ def in_order(
                 future.cancel()
 
 
-def _result(future: Future[B]) -> B:
+def _result[B](future: Future[B]) -> B:
     """Ctrl-C can leave a future's lock in any state, and so hang its worker. This queue's waiting is written in C."""
     done: SimpleQueue[Future[B]] = SimpleQueue()
     with uninterrupted():

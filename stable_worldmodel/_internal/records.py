@@ -4,11 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from functools import cache
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-T = TypeVar("T")
 
 _ABSENT = "absent"
 
@@ -36,7 +34,7 @@ def to_json(record: Any) -> dict[str, Any]:
     return plain(asdict(record))
 
 
-def from_json(kind: type[T], data: Any) -> T:
+def from_json[T](kind: type[T], data: Any) -> T:
     """A dataclass, with those nested in it, from stored data. Keys that it has no field for are passed over."""
     from pydantic import ValidationError
 

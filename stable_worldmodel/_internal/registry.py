@@ -12,11 +12,9 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from stable_worldmodel._internal import checks
-
-T = TypeVar("T")
 
 ENTRY_POINTS = "stable_worldmodel.plugins"
 """The group under which an installed package names its modules that register something."""
@@ -32,7 +30,7 @@ class _Entry:
     origin: str
 
 
-class Registry(Mapping[str, T], Generic[T]):
+class Registry[T](Mapping[str, T]):
     """A mapping from name to object. Names are found in any letter case.
 
     Args:

@@ -16,16 +16,14 @@ Whatever does not fit raises a ValueError that names the setting.
 import inspect
 import math
 import sys
+from annotationlib import Format, ForwardRef
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from functools import cache, wraps
-from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.markers import Bounds, NoMeansNone
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _FLAG_WORDS = ("yes", "no", "on", "off")
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -60,9 +58,14 @@ def image_shape(shape: Any) -> tuple[int, int]:
     return (sides, sides) if isinstance(sides, int) else sides
 
 
-def typed(function: Callable[P, T]) -> Callable[P, T]:
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
+def typed[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Makes a function, or an `__init__`, pass its arguments through the gate before it runs."""
-    signature = inspect.signature(function)
+    signature = signature_of(function)
     takes_any_keyword = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
 
     @wraps(function)
@@ -78,6 +81,7 @@ def typed(function: Callable[P, T]) -> Callable[P, T]:
                 bound.arguments[name] = convert(name, value, annotations[name])
         return function(*bound.args, **bound.kwargs)
 
+    checked.__signature__ = signature  # type: ignore[attr-defined]
     return checked
 
 
@@ -109,7 +113,7 @@ def arguments_for(function: Callable[..., Any], given: object, what: str = "argu
     return {name: convert(name, value, annotations.get(name, Any)) for name, value in entries.items()}
 
 
-def call(function: Callable[..., T], given: object, what: str = "argument") -> T:
+def call[T](function: Callable[..., T], given: object, what: str = "argument") -> T:
     """Call a function, or build a class, with `arguments_for` it."""
     arguments = arguments_for(function, given, what)
     for name in required_arguments(function):
@@ -169,7 +173,7 @@ def _field_annotations(kind: type) -> dict[str, Any]:
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
-        return list(inspect.signature(function).parameters.values())
+        return list(signature_of(function).parameters.values())
     except ValueError:  # a class that is written in C
         return []
 
@@ -179,11 +183,15 @@ def _takes_any_keyword(function: Callable[..., Any]) -> bool:
 
 
 def _evaluated(annotation: Any, owner: Any) -> Any:
-    """An annotation in quotes may name what only a type checker imports; such a setting takes anything."""
+    """A setting whose annotation names what only a type checker imports takes anything."""
     if not isinstance(annotation, str):
-        return annotation
+        return Any if _names_the_unknown(annotation) else annotation
     module = sys.modules.get(getattr(owner, "__module__", ""))
     try:
         return eval(annotation, dict(vars(module)) if module else {})
     except NameError:
         return Any
+
+
+def _names_the_unknown(annotation: Any) -> bool:
+    return isinstance(annotation, ForwardRef) or any(map(_names_the_unknown, get_args(annotation)))

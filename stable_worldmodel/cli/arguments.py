@@ -12,6 +12,7 @@ import docstring_parser
 
 from stable_worldmodel._internal import checks, registry, settings
 from stable_worldmodel._internal.files import parse_yaml, read_yaml
+from stable_worldmodel._internal.settings import signature_of
 
 
 class _Parser(argparse.ArgumentParser):
@@ -147,7 +148,7 @@ def _options(function: Callable[..., Any], helps: Mapping[str, str]) -> dict[str
     annotations = settings.annotations_of(function)
     return {
         name: _Option(name, annotations[name], parameter.default, helps.get(name, ""))
-        for name, parameter in inspect.signature(function).parameters.items()
+        for name, parameter in signature_of(function).parameters.items()
         if name in annotations and name not in getattr(function, "python_only", ())
     }
 

@@ -32,7 +32,7 @@ class Coverage:
     reach: list[Box]
     drawn: list[Box]
 
-    def __add__(self, other: "Coverage") -> "Coverage":
+    def __add__(self, other: Coverage) -> Coverage:
         return Coverage(
             shown=united(self.shown, other.shown),
             reach=united(self.reach, other.reach),

@@ -202,7 +202,7 @@ class _FirstRow(torch.Tensor):
     batch: torch.Tensor
 
     @classmethod
-    def of(cls, batch: torch.Tensor) -> "_FirstRow":
+    def of(cls, batch: torch.Tensor) -> _FirstRow:
         row = batch[0].as_subclass(cls)
         row.batch = batch
         return row
@@ -212,7 +212,7 @@ class _FirstRow(torch.Tensor):
         if function is torch.stack and arguments[1:] in ((), (0,)) and (keywords or {}) in ({}, {"out": None}):
             rows = arguments[0]
             batch = getattr(rows[0], "batch", ())
-            if len(rows) == len(batch) and all(map(torch.Tensor.is_set_to, rows, batch)):
+            if len(rows) == len(batch) and all(map(torch.Tensor.is_set_to, rows, batch, strict=True)):
                 return batch
         return torch.Tensor.__torch_function__(function, (), arguments, keywords)
 

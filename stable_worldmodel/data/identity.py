@@ -98,13 +98,13 @@ class TrainedOn:
     fingerprints: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, reader: EpisodeReader) -> "TrainedOn":
+    def of(cls, reader: EpisodeReader) -> TrainedOn:
         marks = _marks(reader)
         marks = np.column_stack([marks, _action_marks(reader, _groups(marks))])
         return cls(ids=tuple(np.unique(marks[marks != 0]).tolist()))
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any] | None) -> "TrainedOn":
+    def from_json(cls, data: Mapping[str, Any] | None) -> TrainedOn:
         return from_json(cls, data or {})
 
     def to_json(self) -> dict[str, list[int]]:

@@ -103,7 +103,7 @@ def _is_preview(path: Path) -> bool:
     try:
         with Image.open(path) as picture:
             return picture.info.get("comment") in (_SIGNATURE, _SIGNATURE.encode())
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except OSError, ValueError, Image.DecompressionBombError:
         return False
 
 

@@ -38,7 +38,7 @@ class Novelty:
     def distance(self) -> float:
         return max(self.outside.values(), default=0.0)
 
-    def __add__(self, other: "Novelty") -> "Novelty":
+    def __add__(self, other: Novelty) -> Novelty:
         keys = self.outside | other.outside
         outside = {key: max(self.outside.get(key, 0.0), other.outside.get(key, 0.0)) for key in keys}
         return Novelty(

@@ -69,10 +69,10 @@ class Run:
     def episode_numbers(self) -> np.ndarray:
         return np.concatenate([np.arange(0), *(np.arange(first, stop) for first, stop in self.episodes)])
 
-    def without_episodes(self) -> "Run":
+    def without_episodes(self) -> Run:
         return replace(self, episodes=(), diverged=())
 
-    def extended(self, episodes: np.ndarray, diverged: Sequence[int] = ()) -> "Run":
+    def extended(self, episodes: np.ndarray, diverged: Sequence[int] = ()) -> Run:
         """With these rising episode numbers, which follow those that it has."""
         spans = list(self.episodes)
         for numbers in np.split(episodes, np.flatnonzero(np.diff(episodes) > 1) + 1) if len(episodes) else ():
@@ -118,7 +118,7 @@ class Provenance:
         scene = StoredScene(self.scene, packed) if self.scene else None
         return replace(settings, renderer=self.renderer, origin=self.origin or settings.origin, scene=scene)
 
-    def with_world(self, settings: WorldSettings) -> "Provenance":
+    def with_world(self, settings: WorldSettings) -> Provenance:
         arguments = {name: entry for name, entry in settings.to_json().items() if name not in _BESIDE_THE_WORLD}
         scene = settings.scene
         return replace(
@@ -135,7 +135,7 @@ class Provenance:
         return "env_kwargs" not in self.stored_world
 
     @classmethod
-    def from_json(cls, data: Json, packed_scene: bytes | None = None) -> "Provenance":
+    def from_json(cls, data: Json, packed_scene: bytes | None = None) -> Provenance:
         return from_json(cls, data | {"stored_world": data.get("world"), "packed_scene": packed_scene})
 
     def to_json(self) -> Json:
@@ -160,7 +160,7 @@ class Provenance:
         """What must agree for episodes to lie in one file."""
         return self.world.identity() | {"observations": sorted(self.observations), "renderer": self.renderer}
 
-    def extended(self, run: Run, episodes: np.ndarray, diverged: Sequence[int] = ()) -> "Provenance":
+    def extended(self, run: Run, episodes: np.ndarray, diverged: Sequence[int] = ()) -> Provenance:
         """With more episodes of a run, which may be one that it has."""
         runs = list(self.runs)
         empty = run.without_episodes()
@@ -215,7 +215,7 @@ class Header:
     recording: Recording | None = None
 
     @classmethod
-    def from_json(cls, data: Json, packed_scene: bytes | None = None) -> "Header":
+    def from_json(cls, data: Json, packed_scene: bytes | None = None) -> Header:
         provenance = Provenance.from_json(data["provenance"], packed_scene) if data["provenance"] else None
         header = from_json(cls, data | {"provenance": provenance})
         run_seeds = provenance.seeds if provenance else []
@@ -229,7 +229,7 @@ class Header:
         stored = {"provenance": self.provenance.to_json() if self.provenance else {}, "history": plain(self.history)}
         return stored | ({"recording": to_json(self.recording)} if self.recording else {})
 
-    def after(self, step: str, **details: Any) -> "Header":
+    def after(self, step: str, **details: Any) -> Header:
         """The header of a file that `step` has made from this one."""
         return replace(self, history=(*self.history, plain({"step": step, **details})))
 

@@ -76,7 +76,7 @@ class EpisodeReader:
         """The shifts that episodes of the file were collected under or were given afterwards."""
         return self.store.header.shifts()
 
-    def subset(self, episodes: ArrayLike, keys_to_cache: Sequence[str] = ()) -> "EpisodeReader":
+    def subset(self, episodes: ArrayLike, keys_to_cache: Sequence[str] = ()) -> EpisodeReader:
         """A reader of some of these episodes. It shares the open file, so closing one closes both."""
         chosen = indices("episode", episodes, len(self.lengths))
         return EpisodeReader(self.store, self.episodes[chosen], keys_to_cache)

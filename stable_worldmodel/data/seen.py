@@ -64,7 +64,7 @@ class Seen:
     starts: tuple[list[Box], ...] = ()
 
     @classmethod
-    def measure(cls, reader: EpisodeReader, space: spaces.Dict | None = None) -> "Seen":
+    def measure(cls, reader: EpisodeReader, space: spaces.Dict | None = None) -> Seen:
         """From the labels, starts and shifts of the training episodes. `space` is their env's, if they have one."""
         labels = reader.factors()
         kinds_of_run = list(_coverage_by_kind_of_run(reader))
@@ -90,18 +90,18 @@ class Seen:
         )
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any] | None) -> "Seen":
+    def from_json(cls, data: Mapping[str, Any] | None) -> Seen:
         return from_json(cls, data or {})
 
     def to_json(self) -> Json:
         return to_json(self)
 
-    def after_restyling(self, boxes: Boxes) -> "Seen":
+    def after_restyling(self, boxes: Boxes) -> Seen:
         """With the appearance that restyling showed."""
         factors = self.factors | {key: united(self.factors.get(key, []), shown) for key, shown in boxes.items()}
         return replace(self, looks="restyled", restyled=tuple(boxes), factors=factors)
 
-    def after_augmenting(self) -> "Seen":
+    def after_augmenting(self) -> Seen:
         return replace(self, looks="augmented")
 
     def novelty(

@@ -215,7 +215,7 @@ class BatchEnv(ABC):
         return [(slice(i, i + 1), given) for i, given in enumerate(options)]
 
     @property
-    def unwrapped(self) -> "BatchEnv":
+    def unwrapped(self) -> BatchEnv:
         return self
 
     @property

@@ -36,12 +36,12 @@ class ObservedEntry:
     layout: ImageLayout | None = None
 
     @classmethod
-    def of(cls, key: str, space: gym.Space, taken: Collection[str]) -> "ObservedEntry":
+    def of(cls, key: str, space: gym.Space, taken: Collection[str]) -> ObservedEntry:
         """As the env has it. It gets another name only if the World has an entry of that name itself."""
         column = f"observation.{key}" if key in taken else observation_column(key)
         return cls(key, (column.replace("/", "_"),), space)
 
-    def channels_last(self, at_reset: Any) -> "ObservedEntry":
+    def channels_last(self, at_reset: Any) -> ObservedEntry:
         """With its images, if it holds any, in the usual layout. Its value at a reset tells a history from views."""
         layout = _layout_of(self.space)
         if layout is None or layout.is_usual:
@@ -107,13 +107,13 @@ class InfoEntry:
             return _texts(info.get(self.key, "") for info in infos)
         try:
             return np.array([info[self.key] for info in infos], self.dtype).reshape(len(infos), *self.shape)
-        except (KeyError, ValueError, TypeError):
+        except KeyError, ValueError, TypeError:
             rows = np.full((len(infos), *self.shape), np.nan if self.dtype.kind == "f" else 0, self.dtype)
         for row, info in enumerate(infos):
             if info.get(self.key) is not None:
                 try:
                     rows[row] = np.reshape(info[self.key], self.shape)
-                except (ValueError, TypeError):
+                except ValueError, TypeError:
                     message = f"The env's info[{self.key!r}] is left out of the steps where its shape or type changes."
                     warnings.warn(message, stacklevel=2)
         return rows
@@ -164,7 +164,7 @@ def _form_of(values: Sequence[Any], always_there: bool) -> tuple[tuple[int, ...]
         return (), np.dtype(object)
     try:
         arrays = [np.asarray(value) for value in values]
-    except (ValueError, TypeError, RuntimeError):
+    except ValueError, TypeError, RuntimeError:
         arrays = []
     is_regular = len({array.shape for array in arrays}) == 1 and arrays[0].size > 0
     if not is_regular or any(array.dtype.kind not in "fiub" for array in arrays):

@@ -36,7 +36,7 @@ def reset_with_seed(env: gym.Env, seed: int | None, options: dict[str, Any] | No
     """`env.reset`. An env that refuses a large seed, as `np.random.RandomState` does, gets its low 31 bits."""
     try:
         return env.reset(seed=seed, options=options)
-    except (ValueError, OverflowError, TypeError, AssertionError, RuntimeError):
+    except ValueError, OverflowError, TypeError, AssertionError, RuntimeError:
         if seed is None or seed < _SMALL_SEEDS:
             raise
     return env.reset(seed=seed % _SMALL_SEEDS, options=options)

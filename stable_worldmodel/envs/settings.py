@@ -39,7 +39,7 @@ class StoredScene:
     packed: str | None = field(default=None, repr=False)
 
     @classmethod
-    def read(cls, path: str | Path) -> "StoredScene":
+    def read(cls, path: str | Path) -> StoredScene:
         scene = _scene_class(path).read(path)
         return cls(scene.digest, base64.b64encode(scene.pack()).decode() if scene.portable else None)
 
@@ -81,7 +81,7 @@ class WorldSettings:
     scene: StoredScene | None = None
     folders: Mapping[str, str] = field(default_factory=dict)
 
-    def make_env(self) -> "BatchEnv":
+    def make_env(self) -> BatchEnv:
         """The env, with the recorded scene and renderer. If its module is not imported, the error says so."""
         from stable_worldmodel.envs.making import make_batch  # reading a record loads no simulator
 
@@ -132,7 +132,7 @@ class WorldSettings:
             identity["env_name"] = f"a scene with the content {self.scene.digest}"
         return records.plain({**identity, "env_kwargs": self._arguments_by_content()})
 
-    def same_env(self, other: "WorldSettings") -> bool:
+    def same_env(self, other: WorldSettings) -> bool:
         """Whether both make one env. A scene goes by its content where both know it."""
         if self.scene and other.scene:
             same_name = self.scene.digest == other.scene.digest
@@ -149,7 +149,7 @@ class WorldSettings:
         return records.plain(stored)
 
     @classmethod
-    def from_json(cls, data: "Mapping[str, Any] | WorldSettings") -> "WorldSettings":
+    def from_json(cls, data: Mapping[str, Any] | WorldSettings) -> WorldSettings:
         """Reads what `to_json` gives, and what release 0.2.0 stored."""
         if isinstance(data, WorldSettings):
             return data

@@ -205,7 +205,7 @@ class Simulator(BatchEnv):
     def _overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Simulator, method)
 
-    def _trial(self, episodes: int) -> "Simulator":
+    def _trial(self, episodes: int) -> Simulator:
         """A copy, just reset, that can be tried out while this env's episodes go on."""
         trial = copy.copy(self)
         shown = self.variation_space.current()

@@ -24,7 +24,7 @@ class Starts:
     goal_given: np.ndarray
 
     @classmethod
-    def joined(cls, parts: Sequence["Starts"]) -> "Starts":
+    def joined(cls, parts: Sequence[Starts]) -> Starts:
         goals = [part.goal for part in parts if part.goal is not None]
         return cls(
             factors={key: np.concatenate([part.factors[key] for part in parts]) for key in parts[0].factors},
@@ -39,7 +39,7 @@ def given_states(option: str, value: Any, count: int, sizes: Sequence[int]) -> n
     """A reset option that holds one state, or one per env, as (count, size) numbers."""
     try:
         given = np.atleast_2d(np.asarray(value).astype(float, casting="same_kind"))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         given = np.empty(0)
     fits = given.ndim == 2 and len(given) in (1, count) and given.shape[1] in sizes
     if not fits or not np.isfinite(given).all():

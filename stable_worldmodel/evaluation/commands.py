@@ -1,6 +1,5 @@
 """`evaluate`, `testset` and `compare`: the Python twins of the commands. They load torch only when called."""
 
-import inspect
 import json
 import shlex
 from collections.abc import Callable, Mapping
@@ -9,7 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from stable_worldmodel._internal.progress import progress_bar
 from stable_worldmodel._internal.records import plain, to_json
-from stable_worldmodel._internal.settings import Count, ImageShape, OptionalName, Seed, arguments_for, typed
+from stable_worldmodel._internal.settings import (
+    Count,
+    ImageShape,
+    OptionalName,
+    Seed,
+    arguments_for,
+    signature_of,
+    typed,
+)
 from stable_worldmodel.evaluation.arguments import EpisodeCount, Goals, SearchBudget
 
 if TYPE_CHECKING:
@@ -96,7 +103,7 @@ def evaluate(
     return results.to_json() | ({"search": to_json(findings)} if findings else {})
 
 
-def check_evaluation(world: "World", **arguments: Any) -> None:
+def check_evaluation(world: World, **arguments: Any) -> None:
     """Raise whatever `evaluate` would, as far as that can be told before its model exists. Writes nothing.
 
     Args:
@@ -183,7 +190,7 @@ def _as_typed(given: Any) -> Any:
 def _command_line(function: Callable[..., Any], arguments: Mapping[str, Any]) -> str | None:
     """The `swm` command with these arguments. None if one of them is an object that only Python can pass."""
     words = ["swm", function.__name__]
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in signature_of(function).parameters.items():
         value = arguments[name]
         if name == "progress" or value == parameter.default:
             continue

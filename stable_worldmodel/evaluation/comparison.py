@@ -58,7 +58,7 @@ class Method:
             return None
         return statistics.difference_over_seeds(values, nominal, metric.is_rate, same_seeds=True)
 
-    def lead_over(self, other: "Method", scenarios: Sequence[str], metric: MetricInfo) -> Estimate | None:
+    def lead_over(self, other: Method, scenarios: Sequence[str], metric: MetricInfo) -> Estimate | None:
         """The paired difference from another method, averaged over scenarios."""
         ours = self.average(scenarios, metric)
         theirs = other.average(scenarios, metric)

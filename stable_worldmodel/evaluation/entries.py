@@ -28,7 +28,7 @@ class Entry:
     std: float = 1.0
 
     @classmethod
-    def measured(cls, key: str, rows: np.ndarray) -> "Entry":
+    def measured(cls, key: str, rows: np.ndarray) -> Entry:
         if holds_images(rows):
             return cls(key, is_image=True)
         values = rows.reshape(len(rows), -1).astype(float)

@@ -116,7 +116,7 @@ class OODEvaluator:
                     "If it reads something else, set its `needs`."
                 )
 
-    def with_suite(self, suite: Suite, fresh_episodes: bool = False) -> "OODEvaluator":
+    def with_suite(self, suite: Suite, fresh_episodes: bool = False) -> OODEvaluator:
         """The same agent in the same env, on another suite. `fresh_episodes` draws them even if `data` was given."""
         world = self.source.world_settings()
         request = replace(self._request, suite=suite, episodes=None, seed=None, goals=None, world=world)
@@ -213,6 +213,6 @@ def _identity_of(metric: Metric) -> list[Any]:
     """Its name, settings and, where Python has it, its source."""
     try:
         code = inspect.getsource(type(metric))
-    except (OSError, TypeError):
+    except OSError, TypeError:
         code = type(metric).compute.__code__.co_code.hex()
     return [metric.name, plain(vars(metric)), code]

@@ -42,7 +42,7 @@ class Measurement:
             np.savez(file, **arrays)
 
     @classmethod
-    def load(cls, path: Path) -> "Measurement":
+    def load(cls, path: Path) -> Measurement:
         with np.load(path) as file:
 
             def part(name: str) -> Arrays:

@@ -29,7 +29,7 @@ class Conditions:
     starts: np.ndarray | None
 
     @classmethod
-    def of(cls, batches: Sequence[Trajectories], start_column: str | None) -> "Conditions":
+    def of(cls, batches: Sequence[Trajectories], start_column: str | None) -> Conditions:
         labels = [factors_of(batch.episodes.columns) for batch in batches]
         factors = {key: np.concatenate([each[key][:] for each in labels]) for key in labels[0]}
         if start_column is None or start_column.removeprefix(CLEAN) not in batches[0]:

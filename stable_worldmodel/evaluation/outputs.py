@@ -59,7 +59,7 @@ def _begins_as_ours(path: Path) -> bool:
 def _stored_results(folder: Path) -> Results | None:
     try:
         return Results.load(folder / "results.json")
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

@@ -29,7 +29,7 @@ class Pictures:
     failure: np.ndarray | None = None
     failure_goal: np.ndarray | None = None
 
-    def filled_from(self, other: "Pictures") -> "Pictures":
+    def filled_from(self, other: Pictures) -> Pictures:
         own = {name: frames for name, frames in vars(self).items() if frames is not None}
         return Pictures(**vars(other) | own)
 

@@ -178,7 +178,7 @@ class Results:
         return content
 
     @classmethod
-    def from_json(cls, content: Any) -> "Results":
+    def from_json(cls, content: Any) -> Results:
         if isinstance(content, dict) and isinstance(content.get("format"), int):
             checks.readable(content["format"], FORMAT)
         results = from_json(cls, content)
@@ -186,7 +186,7 @@ class Results:
         return results
 
     @classmethod
-    def load(cls, path: str | Path) -> "Results":
+    def load(cls, path: str | Path) -> Results:
         """From the folder of an evaluation, or its results.json."""
         path = Path(path).expanduser()
         recover(path)

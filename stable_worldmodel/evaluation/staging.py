@@ -37,7 +37,7 @@ class Starts:
     state: np.ndarray | None = None
     goal: np.ndarray | None = None
 
-    def take(self, rows: np.ndarray) -> "Starts":
+    def take(self, rows: np.ndarray) -> Starts:
         state = None if self.state is None else self.state[rows]
         goal = None if self.goal is None else self.goal[rows]
         return Starts(self.seeds[rows], self.options, take(self.factors, rows), state, goal)
@@ -88,10 +88,10 @@ class Pairs:
     recorded: Starts | None = None
 
     @classmethod
-    def from_recorded(cls, starts: Starts, actions: np.ndarray) -> "Pairs":
+    def from_recorded(cls, starts: Starts, actions: np.ndarray) -> Pairs:
         return cls(starts.seeds, actions, actions[:, :0], np.zeros(len(actions), int), starts)
 
-    def take(self, rows: np.ndarray) -> "Pairs":
+    def take(self, rows: np.ndarray) -> Pairs:
         recorded = self.recorded and self.recorded.take(rows)
         return Pairs(self.seeds[rows], self.actions[rows], self.warmup_actions[rows], self.warmup_steps[rows], recorded)
 

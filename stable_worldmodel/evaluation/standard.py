@@ -174,7 +174,7 @@ class Sensors:
     beside_images: bool = False
 
     @classmethod
-    def of(cls, entries: Sequence[Entry]) -> list["Sensors"]:
+    def of(cls, entries: Sequence[Entry]) -> list[Sensors]:
         images = [entry for entry in entries if entry.is_image]
         vectors = [entry for entry in entries if not entry.is_image]
         return [each for each in (cls(images), cls(vectors, beside_images=bool(images))) if each.entries]

@@ -25,7 +25,7 @@ class Estimate:
     low: float
     high: float
 
-    def clipped(self, least: float, most: float) -> "Estimate":
+    def clipped(self, least: float, most: float) -> Estimate:
         """Without the part of the interval that the quantity cannot reach."""
         return Estimate(self.mean, low=min(max(self.low, least), self.mean), high=max(min(self.high, most), self.mean))
 

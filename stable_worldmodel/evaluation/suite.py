@@ -82,7 +82,7 @@ class Scenario:
         variation = Variation(space, self.options(), always=())
         return [*variation.pinned, *variation.ranges]
 
-    def with_value(self, key: str, value: Any) -> "Scenario":
+    def with_value(self, key: str, value: Any) -> Scenario:
         """`key` is `mode.parameter` of one of its shifts or of a new observation shift, or else a factor."""
         mode, _, parameter = key.casefold().partition(".")
         matches = [index for index, shift in enumerate(self.shifts) if shift.mode == mode]
@@ -162,7 +162,7 @@ class Suite:
             raise ValueError(f"episodes times goal_offset and warmup may be at most {MAX_STORED_STEPS:,}.")
 
     @classmethod
-    def load(cls, source: "Suite | Mapping[str, Any] | str | Path") -> "Suite":
+    def load(cls, source: Suite | Mapping[str, Any] | str | Path) -> Suite:
         if isinstance(source, Suite):
             return source
         where = FROM_PYTHON if isinstance(source, Mapping) else str(source)
@@ -184,7 +184,7 @@ class Suite:
                 raise
             skipped[scenario.name] = str(error.__cause__)
 
-    def resized(self, episodes: int | None, seed: int | None = None, goals: Goals | None = None) -> "Suite":
+    def resized(self, episodes: int | None, seed: int | None = None, goals: Goals | None = None) -> Suite:
         """This suite with the overrides that are not None."""
         overrides: dict[str, Any] = {"episodes": episodes, "seed": seed, "goals": goals}
         return replace(self, **{name: value for name, value in overrides.items() if value is not None})

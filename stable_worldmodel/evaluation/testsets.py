@@ -80,7 +80,7 @@ class TestSet:
         return self.suite.budget
 
     @classmethod
-    def draw(cls, suite: Suite, world: World | None = None) -> "TestSet":
+    def draw(cls, suite: Suite, world: World | None = None) -> TestSet:
         """Fresh episodes, in the suite's env or in `world`."""
         if world is None:
             with open_world(world_settings(suite)) as own:
@@ -91,7 +91,7 @@ class TestSet:
         return cls.stage(stager, pairs)
 
     @classmethod
-    def stage(cls, stager: Stager, pairs: Pairs) -> "TestSet":
+    def stage(cls, stager: Stager, pairs: Pairs) -> TestSet:
         """Set the pairs up in every scenario."""
         suite = stager.suite
         parts = [pairs.take(rows) for rows in batches(len(pairs.seeds), batch_size(suite))]
@@ -152,7 +152,7 @@ class TestSet:
             np.savez_compressed(file, hash=np.array(_hash(arrays)), **arrays)
 
     @classmethod
-    def load(cls, path: str | Path) -> "TestSet":
+    def load(cls, path: str | Path) -> TestSet:
         try:
             arrays = _read_arrays(Path(path).expanduser())
             text = arrays.pop("header").tobytes()

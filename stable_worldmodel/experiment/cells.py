@@ -5,7 +5,6 @@ model so get the same path, and a changed setting gets a new one, which is why a
 """
 
 import hashlib
-import inspect
 import itertools
 import json
 import math
@@ -17,7 +16,7 @@ from typing import Any
 
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.records import plain
-from stable_worldmodel._internal.settings import annotations_of, arguments_for
+from stable_worldmodel._internal.settings import annotations_of, arguments_for, signature_of
 from stable_worldmodel.envs import WorldSettings
 from stable_worldmodel.evaluation import Suite, TestSet, standard_suite
 from stable_worldmodel.evaluation.testsets import load_suite
@@ -100,7 +99,7 @@ def _cell(out: Path, base: Mapping[str, Any], values: Mapping[str, Any]) -> Cell
     keys = {_set(given, key, value): value for key, value in values.items()}
     if given.keys() & set(_SET_BY_THE_GRID):
         raise ValueError("A grid chooses each run's folder itself and replaces nothing; remove `out` and `overwrite`.")
-    defaults = {name: parameter.default for name, parameter in inspect.signature(run).parameters.items()}
+    defaults = {name: parameter.default for name, parameter in signature_of(run).parameters.items()}
     arguments = defaults | arguments_for(run, given, "argument of run") | {"progress": False}
     phases = phases_of(arguments)
     if not isinstance(phases.training["model"], str | type):

@@ -1,10 +1,9 @@
 """`swm.collect`: plain collection, or with `rounds`, collection that trains a planner to improve its data."""
 
-import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
-from stable_worldmodel._internal.settings import between, typed
+from stable_worldmodel._internal.settings import between, signature_of, typed
 from stable_worldmodel.world.collect_command import collect as collect_once
 
 _OWN_ARGUMENTS = """
@@ -28,13 +27,13 @@ def _collect(
         return collect_once(*arguments, **keywords)
     from stable_worldmodel.experiment.improving import collect_in_rounds
 
-    given = inspect.signature(collect_once).bind(*arguments, **keywords).arguments
+    given = signature_of(collect_once).bind(*arguments, **keywords).arguments
     return collect_in_rounds(**given, rounds=rounds, train=train, plan=plan)
 
 
 # Flags and help come from the signature and the docstring, so these list the arguments of both functions.
-_plain = inspect.signature(collect_once)
-_own = [each for each in inspect.signature(_collect).parameters.values() if each.kind is each.KEYWORD_ONLY]
+_plain = signature_of(collect_once)
+_own = [each for each in signature_of(_collect).parameters.values() if each.kind is each.KEYWORD_ONLY]
 _collect.__signature__ = _plain.replace(parameters=[*_plain.parameters.values(), *_own])  # type: ignore[attr-defined]
 _collect.__doc__ = (collect_once.__doc__ or "").rstrip() + _OWN_ARGUMENTS
 _collect.__name__ = _collect.__qualname__ = "collect"

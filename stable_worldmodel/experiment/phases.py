@@ -97,7 +97,7 @@ def phases_of(run: Arguments) -> Phases:
             collecting.setdefault("variation_mix", recipe.variation_mix)
         can_be_redrawn = isinstance(world.envs, Simulator) and not collecting.get("shifts")
 
-    training = {"data": data, "out": model}
+    training: dict[str, Any] = {"data": data, "out": model}
     training |= picked("model", "restyle", "steps", "seed", "device", "overwrite", "progress")
     training |= arguments_for(train, run["train"], "argument of train")
     reads_the_frames = not training.get("observations")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 from stable_worldmodel._internal import checks
-from stable_worldmodel._internal.settings import annotations_of, between, convert
+from stable_worldmodel._internal.settings import annotations_of, between, convert, signature_of
 
 Width = Annotated[int, between(1, 65_536)]
 """The size of a layer."""
@@ -27,7 +27,7 @@ def _parameters(kind: type) -> Iterator[tuple[inspect.Parameter, Any]]:
         constructor = vars(base).get("__init__")
         if constructor is None:
             continue
-        declared = list(inspect.signature(constructor).parameters.values())
+        declared = list(signature_of(constructor).parameters.values())
         for parameter in declared[2:]:
             if parameter.kind not in _VARIADIC:
                 yield parameter, annotations_of(constructor)[parameter.name]

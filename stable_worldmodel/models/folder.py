@@ -58,7 +58,7 @@ def holds_model(folder: str | Path) -> bool:
     """Whether the folder has the config of one of our models, of any release."""
     try:
         return {"format", "model", "spec"} <= _read_json(Path(folder).expanduser() / CONFIG).keys()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 

@@ -132,7 +132,7 @@ def _read_weights(folder: Path) -> Weights:
         raise ValueError(f"it needs a weights.pt, or one other .pt file; it has {len(files)}.")
     try:
         weights = torch.load(files[0], map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, EOFError):
+    except pickle.UnpicklingError, EOFError:
         weights = None
     if not isinstance(weights, Mapping) or not all(isinstance(tensor, Tensor) for tensor in weights.values()):
         raise ValueError(f"its {files[0].name} is not a plain state dict, and nothing else is unpickled.")

@@ -54,4 +54,4 @@ class Stage:
     prepare: Callable[[Batch], None] | None = None
     optimizer: Callable[[list[nn.Parameter]], Any] | None = None
     segments: bool = False
-    orthogonal: Sequence[nn.Parameter] = ()
+    orthogonal: Sequence[Tensor] = ()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.registry import Registry
@@ -12,7 +12,6 @@ from stable_worldmodel.planning import gradient, sampling
 from stable_worldmodel.planning.base import NoSolver, Solver
 from stable_worldmodel.planning.objectives import GoalObjective, Objective, RewardObjective
 
-Part = TypeVar("Part")
 Blocks = Annotated[int, between(1, 1000)]
 
 SOLVERS: Registry[type[Solver]] = Registry("solver", base=Solver)
@@ -147,6 +146,6 @@ def _field_names(kind: Any) -> list[str]:
     return [field.name for field in fields(kind)]
 
 
-def _made(kind: type[Part], usual: Mapping[str, Any], settings: Mapping[str, Any]) -> Part:
+def _made[Part](kind: type[Part], usual: Mapping[str, Any], settings: Mapping[str, Any]) -> Part:
     chosen = {**usual, **settings}
     return kind(**{name: chosen[name] for name in _field_names(kind) if name in chosen})

@@ -20,11 +20,11 @@ MAX_PARAMETER = 1e15
 
 TARGETS = ("observation", "action", "latency", "reward", "dynamics")
 
-MODES: dict[str, Registry[type["Shift"]]] = {target: Registry(f"{target} shift mode") for target in TARGETS}
+MODES: dict[str, Registry[type[Shift]]] = {target: Registry(f"{target} shift mode") for target in TARGETS}
 """The shifts of each target, by mode."""
 
 
-def shift_class(target: str, mode: str) -> type["Shift"]:
+def shift_class(target: str, mode: str) -> type[Shift]:
     return MODES[checks.choose("shift target", target, TARGETS)].find(mode)
 
 

@@ -150,7 +150,7 @@ class Relative(Shift):
         problem = ValueError(f"ref_std must be finite numbers, none negative, not {self.ref_std!r:.200}.")
         try:
             std = np.asarray(self.ref_std, float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise problem from None
         if not np.isfinite(std).all() or (std < 0).any():
             raise problem

@@ -4,7 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -20,8 +20,6 @@ from stable_worldmodel.shifts.schedules import Schedule
 from stable_worldmodel.shifts.sensors import Ledger, RewardDelay
 from stable_worldmodel.shifts.spec import ShiftSpec, as_specs
 from stable_worldmodel.variation import Factors
-
-T = TypeVar("T")
 
 _REWARD_SPACE = gym.spaces.Box(-np.inf, np.inf, (), np.float64)
 
@@ -191,7 +189,7 @@ class Pipeline:
         self.specs = [spec.with_params(actor=actor) if spec.shift_class.needs_actor else spec for spec in self.specs]
         return len(waiting)
 
-    def reset(self, seeds: np.ndarray, reset_env: Callable[[Factors], T]) -> T:
+    def reset[T](self, seeds: np.ndarray, reset_env: Callable[[Factors], T]) -> T:
         """Begin episodes; returns the last result of `reset_env`, which resets the env with the given pins.
 
         A dynamics shift starts from the episode's own factors, which only a reset tells. The env is then reset

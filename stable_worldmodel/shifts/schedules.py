@@ -56,12 +56,12 @@ class Schedule:
         return given
 
     @classmethod
-    def parse(cls, mapping: object) -> "Schedule":
+    def parse(cls, mapping: object) -> Schedule:
         """None stands for full strength throughout."""
         return cls._from_checked(cls.checked_keys(mapping))
 
     @classmethod
-    def _from_checked(cls, given: Mapping[str, Any]) -> "Schedule":
+    def _from_checked(cls, given: Mapping[str, Any]) -> Schedule:
         if given.get("type", "constant") == "constant":
             return cls(start=given.get("value", given.get("start", 1.0)))
         return cls(**given)

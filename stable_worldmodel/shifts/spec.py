@@ -76,7 +76,7 @@ class ShiftSpec:
         keys = self.params.get("keys")
         return None if keys is None else convert("keys", keys, list[str])
 
-    def with_params(self, **changes: Any) -> "ShiftSpec":
+    def with_params(self, **changes: Any) -> ShiftSpec:
         return replace(self, params=self.params | changes)
 
     def neutral(self, parameter: str) -> float | None:

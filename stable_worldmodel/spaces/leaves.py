@@ -94,7 +94,7 @@ class Factor:
         try:
             given = np.asarray(value).astype(float, casting="same_kind")
             given = np.full(self.shape, given) if given.ndim == 0 and self.broadcasts else given.reshape(self.shape)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise self._refusal(value, key) from None
         if not np.isfinite(given).all() or (self.whole and (given % 1).any()):
             raise self._refusal(value, key)

@@ -197,7 +197,7 @@ class Dict(gym.spaces.Dict):
         before = self.current()
         try:
             yield
-        except (ValueError, RuntimeError):
+        except ValueError, RuntimeError:
             self.show(before)
             raise
 
@@ -276,7 +276,7 @@ class Dict(gym.spaces.Dict):
     def to_str(self) -> str:
         rows = self.table()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return "\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 
 
 def _grouped(spaces: Mapping[str, Any]) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def adopt(
     image_shape: ImageShape | None = None,
     state_column: str | None = None,
     arguments: dict[str, Any] | None = None,
-) -> "WorldModel | AwaitingEnv":
+) -> WorldModel | AwaitingEnv:
     """Make a trained network a WorldModel, with a probe and a card. It shares the network, in eval mode.
 
     Args:

@@ -80,7 +80,7 @@ def recipe_plan(model: WorldModel, data: WorldDataModule) -> dict[str, Any]:
 
 def _head_suits(name: str, data: WorldDataModule) -> bool:
     head = HEADS[name]
-    longest = min(episodes.lengths.max() for episodes in data.source.splits.values())
+    longest = min(int(episodes.lengths.max()) for episodes in data.source.splits.values())
     is_long_enough = not head.needs_goal or longest > REACH * data.spec.frameskip
     return head.fits(data.spec) and is_long_enough
 

@@ -4,7 +4,7 @@ import os
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import lightning as L
 import torch
@@ -17,8 +17,6 @@ from lightning.fabric.plugins.environments import (
 from lightning.pytorch.utilities import rank_zero_only
 
 from stable_worldmodel.trainers.loggers import quiet_lightning
-
-T = TypeVar("T")
 
 
 class Cluster:
@@ -66,7 +64,7 @@ class Cluster:
         finally:
             logging_gate.rank = guessed_rank
 
-    def from_leader(self, work: Callable[[], T]) -> T:
+    def from_leader[T](self, work: Callable[[], T]) -> T:
         """Do the work on the leader alone. Every process gets its result, or its error."""
         if self._fabric is None:
             return work()

@@ -25,7 +25,7 @@ class TrainConfig:
 
     data: str | Path
     out: str | Path
-    model: "str | type[WorldModel] | WorldModel"
+    model: str | type[WorldModel] | WorldModel
     model_args: Mapping[str, Any] | None
     observations: list[str] | None
     frameskip: int | None
@@ -50,5 +50,5 @@ class TrainConfig:
     image_shape: int | tuple[int, int] | None
     num_workers: int | None
     trainer_args: Mapping[str, Any] | None
-    callbacks: "Callback | Sequence[Callback] | None"
-    logger: "Logger | Sequence[Logger] | bool | None"
+    callbacks: Callback | Sequence[Callback] | None
+    logger: Logger | Sequence[Logger] | bool | None

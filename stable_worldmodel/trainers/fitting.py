@@ -49,7 +49,7 @@ class StageFitter:
         data: WorldDataModule,
         cluster: Cluster,
         folder: RunFolder,
-        tracked: "wandb.Run | None",
+        tracked: wandb.Run | None,
     ) -> None:
         self.config = config
         self.model = model

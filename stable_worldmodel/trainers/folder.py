@@ -91,7 +91,7 @@ class RunFolder(OutputFolder):
         try:
             stored = json.loads(self._settings.read_bytes())
             is_ours = "spec" in stored and isinstance(stored["training"]["stages"], dict)
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             return None
         return stored if is_ours else None
 

@@ -108,7 +108,7 @@ def diagnosed(measures: dict[str, float]) -> Health:
 @torch.no_grad()
 def rollout_picture(model: WorldModel, sampler: ClipSampler, most_frames: int = 6) -> np.ndarray:
     """A validation clip above what the model imagines from its first frame."""
-    longest = sampler.source.splits["validation"].lengths.max()
+    longest = int(sampler.source.splits["validation"].lengths.max())
     frames = min(most_frames, (longest - 1) // model.spec.frameskip + 1)
     clip = _encode_clips(model, sampler, "validation", frames=frames, count=1)
     first = clip.latents[:, :1]

@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,8 +16,6 @@ from stable_worldmodel._internal.parallel import in_order
 from stable_worldmodel.models import Spec
 from stable_worldmodel.trainers.sampler import SEED_LIMIT, ClipLayout, ClipSampler
 from stable_worldmodel.trainers.source import SplitName
-
-T = TypeVar("T")
 
 _QUICK_BATCH_SECONDS = 0.005
 
@@ -39,9 +36,9 @@ class Consumer:
     world_size: int = 1
 
 
-def made_ahead(
+def made_ahead[T](
     make: Callable[[T], dict[str, Tensor]], items: Iterable[T], consumer: Consumer
-) -> Generator[dict[str, Tensor], None, None]:
+) -> Generator[dict[str, Tensor]]:
     """`make` of each item, in order. For a GPU the tensors are pinned, so that copying them does not block.
 
     Threads suffice, since rendering, decoding and augmenting release the GIL. Unlike worker processes they need
@@ -65,7 +62,7 @@ def made_ahead(
         yield from map(make_for_device, items)
 
 
-def _while_quick(make: Callable[[T], dict[str, Tensor]], items: Iterator[T]) -> Iterator[dict[str, Tensor]]:
+def _while_quick[T](make: Callable[[T], dict[str, Tensor]], items: Iterator[T]) -> Iterator[dict[str, Tensor]]:
     """Ends after two slow batches in a row. One alone may have loaded a kernel, or shuffled the clips."""
     slow_in_a_row = 0
     for item in items:

@@ -57,7 +57,7 @@ class StageWandbLogger(WandbLogger):
 
     LOGGER_JOIN_CHAR = "/"
 
-    def __init__(self, run: "Run", stage: str) -> None:
+    def __init__(self, run: Run, stage: str) -> None:
         super().__init__(experiment=run, prefix=stage)
 
 

@@ -1,6 +1,5 @@
 """What can be checked of a run's settings before its data is read, or even exists."""
 
-import inspect
 from typing import Any
 
 import lightning as L
@@ -11,7 +10,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.registry import import_named
-from stable_worldmodel._internal.settings import Count, convert, foreign_arguments
+from stable_worldmodel._internal.settings import Count, convert, foreign_arguments, signature_of
 from stable_worldmodel.models import HEADS, WorldModel, full_arguments, model_class
 from stable_worldmodel.models.running import choose_device
 from stable_worldmodel.trainers.cluster import Cluster
@@ -87,7 +86,7 @@ def _listed(name: str, given: Any, kind: type) -> list[Any]:
 
 def trainer_arguments(config: TrainConfig) -> dict[str, Any]:
     """`trainer_args`, with their names and flags checked."""
-    allowed = inspect.signature(L.Trainer).parameters
+    allowed = signature_of(L.Trainer).parameters
     arguments = checks.entries("argument of the Trainer", config.trainer_args, allowed)
     for name, own_name in _SET_BY_TRAIN.items():
         if name in arguments:

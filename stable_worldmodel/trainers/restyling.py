@@ -129,7 +129,7 @@ class _Choices:
     @classmethod
     def of(
         cls, factor: spaces.Factor, ranges: Sequence[Sequence[object]], canonical: np.ndarray, canonical_share: float
-    ) -> "_Choices":
+    ) -> _Choices:
         ends = np.array([[canonical, canonical], *ranges], float).reshape(len(ranges) + 1, 2, -1)
         widths = ends[:, 1] - ends[:, 0]
         if factor.whole:

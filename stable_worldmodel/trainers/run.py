@@ -134,7 +134,7 @@ class Run:
         prepared_stages(self.model).update(stage.name for stage in self.stages)
         return self.model.eval()
 
-    def _wandb_run(self) -> "AbstractContextManager[wandb.Run | None]":
+    def _wandb_run(self) -> AbstractContextManager[wandb.Run | None]:
         if self.config.wandb is None or not self.cluster.is_leader:
             return nullcontext()
         if not self.folder.wandb_id.exists():
@@ -145,7 +145,7 @@ class Run:
         settings["env"] = card.world.env_name if card.world else None
         return wandb_run(self.config.wandb, self.folder.path, job_type="train", config=settings, run_id=run_id)
 
-    def _finish(self, fitter: StageFitter, tracked: "wandb.Run | None") -> None:
+    def _finish(self, fitter: StageFitter, tracked: wandb.Run | None) -> None:
         """Fit the probe, measure the model's health, and publish."""
         model = self.model.eval()
         sampler = self.data.sampler

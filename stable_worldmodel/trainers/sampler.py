@@ -32,7 +32,7 @@ class ClipLayout:
     segments: bool = False
 
     @classmethod
-    def of(cls, stage: Stage) -> "ClipLayout":
+    def of(cls, stage: Stage) -> ClipLayout:
         return cls(**{field.name: getattr(stage, field.name) for field in fields(cls)})
 
     @property

@@ -22,7 +22,7 @@ def new_run_id() -> str:
 @contextmanager
 def wandb_run(
     project: str | None, folder: Path, job_type: str, config: Mapping[str, Any], run_id: str | None = None
-) -> Iterator["Run | None"]:
+) -> Iterator[Run | None]:
     """Yields a W&B run, or None without a project. The run is marked as failed if the block raises.
 
     A run of the same project that the caller has opened, as a sweep's program does, is used and left open.

@@ -1,6 +1,5 @@
 """`train`: from a dataset to a model folder. This module loads no torch, so that `swm train --help` is quick."""
 
-import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +12,7 @@ from stable_worldmodel._internal.settings import (
     Share,
     arguments_for,
     between,
+    signature_of,
     typed,
 )
 from stable_worldmodel.trainers.config import Frameskip, Precision, TrainConfig, Workers
@@ -52,7 +52,7 @@ def train(
     trainer_args: dict[str, Any] | None = None,
     callbacks: Any = None,
     logger: Any = None,
-) -> "WorldModel":
+) -> WorldModel:
     """Train a world model. Run again with the same settings, it resumes, or returns the finished model.
 
     Args:
@@ -133,7 +133,7 @@ def check_training(**arguments: Any) -> TrainConfig:
     """Raise for anything in `train`'s arguments that can be found wrong without the data. Writes nothing."""
     from stable_worldmodel.trainers.preflight import check_config
 
-    bound = inspect.signature(train).bind(**arguments_for(train, arguments, "argument of train"))
+    bound = signature_of(train).bind(**arguments_for(train, arguments, "argument of train"))
     bound.apply_defaults()
     config = TrainConfig(**bound.arguments)
     check_config(config)

@@ -29,9 +29,7 @@ _MEASURED_SECONDS = 0.5
 _BUSY_ENOUGH = 0.9
 
 
-def play_all(
-    world: "World", seeds: np.ndarray, options: Options, workers: int, client: Any
-) -> Generator[Batch, None, None]:
+def play_all(world: World, seeds: np.ndarray, options: Options, workers: int, client: Any) -> Generator[Batch]:
     """The episodes of `seeds`. They are the same however many workers play them, and wherever."""
     if not world.policy.portable:
         yield from (play(world, options, batch) for batch in cut(seeds, world.num_envs))
@@ -41,7 +39,7 @@ def play_all(
         yield from _on_cores(world, seeds, options, workers)
 
 
-def _on_cores(world: "World", seeds: np.ndarray, options: Options, workers: int) -> Iterator[Batch]:
+def _on_cores(world: World, seeds: np.ndarray, options: Options, workers: int) -> Iterator[Batch]:
     size = _batch_size(world, len(seeds), workers)
     if workers == 1:
         yield from (play(world, options, batch) for batch in cut(seeds, size))
@@ -55,7 +53,7 @@ def _on_cores(world: "World", seeds: np.ndarray, options: Options, workers: int)
             yield from play_with_helpers(world, options, np.concatenate(waiting), size, workers)
 
 
-def _batch_size(world: "World", count: int, workers: int) -> int:
+def _batch_size(world: World, count: int, workers: int) -> int:
     """As many episodes as the env likes and memory allows, in batches that share out evenly."""
     fitting = min(_BATCH_BYTES, memory_limit() // (4 * workers)) // _episode_bytes(world)
     largest = max(1, min(world.envs.batch_size, fitting))
@@ -65,14 +63,14 @@ def _batch_size(world: "World", count: int, workers: int) -> int:
     return math.ceil(count / (workers * rounds))
 
 
-def _episode_bytes(world: "World") -> int:
+def _episode_bytes(world: World) -> int:
     views = world.envs.views.values() if world.image_shape else ()
     frames = sum(math.prod(view.frame_shape(world.image_shape or ())) * view.dtype.itemsize for view in views)
     held = frames * _HELD_FRAME_COPIES if world.draws_while_stepping else frames // world.envs.frame_compression
     return (held + _ROW_BYTES) * (world.max_episode_steps + 1)
 
 
-def _on_cluster(world: "World", seeds: np.ndarray, options: Options, client: Any) -> Iterator[Batch]:
+def _on_cluster(world: World, seeds: np.ndarray, options: Options, client: Any) -> Iterator[Batch]:
     def slots() -> int:
         """Two batches for each thread, so that none waits for its next."""
         return 2 * max(1, sum(client.nthreads().values()))
@@ -81,7 +79,7 @@ def _on_cluster(world: "World", seeds: np.ndarray, options: Options, client: Any
     yield from in_order(client.get_executor(pure=False), Job.of(world, options).play_once, batches, ahead=slots)
 
 
-def _on_threads(world: "World", options: Options, waiting: deque[np.ndarray], workers: int) -> Iterator[Batch]:
+def _on_threads(world: World, options: Options, waiting: deque[np.ndarray], workers: int) -> Iterator[Batch]:
     """Takes batches from `waiting` for as long as threads keep the cores busy enough."""
     idle: SimpleQueue[World] = SimpleQueue()
 

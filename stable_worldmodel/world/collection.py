@@ -33,7 +33,7 @@ _FEW_DIVERGED = 2  # in a small run, chance alone may give this many
 
 @typed
 def collect_into(
-    world: "World",
+    world: World,
     path: str | Path,
     episodes: EpisodeCount,
     seed: RunSeed | None = 0,
@@ -129,13 +129,13 @@ def _seeds_of(run: Run, count: int) -> np.ndarray:
     return np.concatenate([episode_seeds(run.seed, each) for each in slices])
 
 
-def _provenance_of(world: "World") -> Provenance:
+def _provenance_of(world: World) -> Provenance:
     goal_images = world.envs.goal_images.values() if world.image_shape else ()
     observations = tuple(key for key in world.single_observation_space if key not in goal_images)
     return Provenance(observations=observations).with_world(world.to_settings())
 
 
-def _run_of(world: "World", seed: int, options: Mapping[str, Any] | None) -> Run:
+def _run_of(world: World, seed: int, options: Mapping[str, Any] | None) -> Run:
     variation, own_options = world.envs.split_options(options)
     for name in own_options.keys() & ("state", "goal_state"):
         if np.ndim(own_options[name]) > 1 and len(own_options[name]) > 1:

@@ -22,7 +22,7 @@ _REPLAYED_EPISODES = 8
 _REPLAYED_STEPS = 10
 
 
-def in_stored_factors(options: Mapping[str, Any] | None, stored: Store, world: "World") -> Mapping[str, Any] | None:
+def in_stored_factors(options: Mapping[str, Any] | None, stored: Store, world: World) -> Mapping[str, Any] | None:
     """For a file of version 0.2.0, a group or glob stands for the factors that it stood for then."""
     if not options or not _is_of_version_0_2(stored):
         return options
@@ -41,7 +41,7 @@ def _is_of_version_0_2(stored: Store) -> bool:
     return stored.header.provenance is not None and stored.header.provenance.is_of_version_0_2
 
 
-def missing_seeds(world: "World", stored: Store, asked: Provenance, run: Run, seeds: np.ndarray) -> np.ndarray:
+def missing_seeds(world: World, stored: Store, asked: Provenance, run: Run, seeds: np.ndarray) -> np.ndarray:
     """Those of a run's episode seeds that the file has never had. Raises if the run does not belong there."""
     problem = f"Cannot add to {stored.path}"
     provenance = stored.header.provenance
@@ -69,7 +69,7 @@ def missing_seeds(world: "World", stored: Store, asked: Provenance, run: Run, se
     return seeds
 
 
-def _earlier_runs(world: "World", stored: Store, provenance: Provenance, run: Run) -> list[Run]:
+def _earlier_runs(world: World, stored: Store, provenance: Provenance, run: Run) -> list[Run]:
     """The stored runs of this seed. Raises if none of them had these options."""
 
     def meaning(each: Run) -> dict[str, Any]:
@@ -93,7 +93,7 @@ def _refuse_differences(stored: Store, run: Run, old: dict[str, Any], new: dict[
     require_same(problem, old, new, f"Another seed appends. {_ADVICE}")
 
 
-def _require_same_actions(world: "World", stored: Store, episodes: np.ndarray, earlier: Run, run: Run) -> None:
+def _require_same_actions(world: World, stored: Store, episodes: np.ndarray, earlier: Run, run: Run) -> None:
     """A repaired or renamed policy, or one that counts its calls, may go on if it acts as the old one did."""
     episodes = episodes[: _REPLAYED_EPISODES if world.policy.portable else world.num_envs]
     old = stored.episodes(episodes, ["action", "seed"], decoded=["action"])
@@ -102,7 +102,7 @@ def _require_same_actions(world: "World", stored: Store, episodes: np.ndarray, e
         _refuse_differences(stored, run, {"policy": earlier.policy}, {"policy": run.policy})
 
 
-def _require_same_simulator(world: "World", stored: Store, provenance: Provenance) -> None:
+def _require_same_simulator(world: World, stored: Store, provenance: Provenance) -> None:
     """Such a file cannot say whether its scene has been edited since, so its first episode is played again."""
     assert isinstance(world.envs, Simulator)
     run = provenance.runs[0]
@@ -122,7 +122,7 @@ def _require_same_simulator(world: "World", stored: Store, provenance: Provenanc
         require_same_picture(world.envs, states[:1], take(scene_of(old), [0]), frames, str(stored.path))
 
 
-def in_stored_columns(episodes: Episodes, stored: Store | None, world: "World") -> Episodes:
+def in_stored_columns(episodes: Episodes, stored: Store | None, world: World) -> Episodes:
     """A file of version 0.2.0 keeps its columns, though a World reports more. No varied factor may go unlabelled."""
     if stored is None or not _is_of_version_0_2(stored):
         return episodes

@@ -38,7 +38,7 @@ def cut(seeds: np.ndarray, size: int) -> list[np.ndarray]:
     return [seeds[first : first + size] for first in range(0, len(seeds), size)]
 
 
-def play(world: "World", options: Options, seeds: np.ndarray) -> Batch:
+def play(world: World, options: Options, seeds: np.ndarray) -> Batch:
     episodes = world.rollout(seeds, options, allow_divergence=True)
     lost = np.flatnonzero(episodes.diverged)
     if not len(lost):
@@ -60,7 +60,7 @@ class Job:
         registration, gym_spec: how the env was registered, which a script may have done.
     """
 
-    world_class: type["World"]
+    world_class: type[World]
     settings: WorldSettings
     policy: BasePolicy
     options: Options
@@ -68,7 +68,7 @@ class Job:
     gym_spec: gym.envs.registration.EnvSpec | None
 
     @classmethod
-    def of(cls, world: "World", options: Options) -> "Job":
+    def of(cls, world: World, options: Options) -> Job:
         settings = world.to_settings()
         origin = settings.origin if settings.origin in sys.modules else None  # a file may have named it
         return cls(
@@ -80,7 +80,7 @@ class Job:
             gym_spec=gym.registry.get(world.env_name),
         )
 
-    def make_world(self) -> "World":
+    def make_world(self) -> World:
         name = self.settings.env_name
         self.settings.import_origin()
         if self.registration is not None and name not in registry.registered():

@@ -49,7 +49,7 @@ Task = Sequence[np.ndarray]
 """The seeds of a few batches."""
 
 
-def play_with_helpers(world: "World", options: Options, seeds: np.ndarray, size: int, workers: int) -> Iterator[Batch]:
+def play_with_helpers(world: World, options: Options, seeds: np.ndarray, size: int, workers: int) -> Iterator[Batch]:
     """The episodes in order, in batches of up to `size`, played by this process and up to `workers` - 1 others."""
     most_helpers = min(workers, memory_limit() // _HELPER_BYTES) - 1
     first = play(world, options, seeds[:1])
@@ -72,7 +72,7 @@ def play_with_helpers(world: "World", options: Options, seeds: np.ndarray, size:
             return
 
 
-def _share(world: "World", options: Options, waiting: deque[Task], probe: "_Probe", count: int) -> Iterator[Batch]:
+def _share(world: World, options: Options, waiting: deque[Task], probe: _Probe, count: int) -> Iterator[Batch]:
     with ExitStack() as stack:
         helpers: list[_Helper] = []
         with suppress(Exception):  # whatever cannot be pickled or started, the caller plays alone
@@ -105,7 +105,7 @@ class _Probe:
     digest: bytes
 
     @classmethod
-    def of(cls, world: "World", seed: int, batch: Batch) -> "_Probe":
+    def of(cls, world: World, seed: int, batch: Batch) -> _Probe:
         digest = blake2b()
         for name in sorted(batch.episodes.columns.keys() & {"action", "reward", *world.single_observation_space}):
             values = batch.episodes.columns[name]

@@ -26,7 +26,7 @@ class FramePlan:
     draw_every: int
 
     @classmethod
-    def of(cls, env: BatchEnv, pipeline: Pipeline, policy: BasePolicy, pixels: bool, stride: int) -> "FramePlan":
+    def of(cls, env: BatchEnv, pipeline: Pipeline, policy: BasePolicy, pixels: bool, stride: int) -> FramePlan:
         """`pixels` says whether the caller wants frames, and `stride` at the multiples of which step it reads them."""
         image_keys = {*env.views, *env.goal_images.values()}
         read_every = policy.looks_every if policy.reads_pixels else 0

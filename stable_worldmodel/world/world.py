@@ -88,7 +88,7 @@ class World:
         self._set_up(env, settings, num_envs)
 
     @classmethod
-    def from_settings(cls, settings: WorldSettings, num_envs: int = 1) -> "World":
+    def from_settings(cls, settings: WorldSettings, num_envs: int = 1) -> World:
         """The World that a dataset or a model has recorded. It imports nothing that the record names."""
         num_envs = convert("num_envs", num_envs, EnvCount)
         convert("max_episode_steps", settings.max_episode_steps, StepCount)
@@ -122,7 +122,7 @@ class World:
             renderer=self.envs.renderer,
         )
 
-    def clone(self) -> "World":
+    def clone(self) -> World:
         """An independent World with a copy of the policy, for another thread."""
         settings = replace(self.to_settings(), shifts=tuple(self.pipeline.specs))
         world = World.from_settings(settings, self.num_envs)
@@ -316,7 +316,7 @@ class World:
     def close(self) -> None:
         self.envs.close()
 
-    def __enter__(self) -> "World":
+    def __enter__(self) -> World:
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -1,3 +1,4 @@
+import inspect
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -102,10 +103,11 @@ def test_a_name_survives_a_mapping_that_is_typed_later_but_is_pickled_as_a_numbe
 
 def test_a_typed_function_gets_typed_arguments_and_names_a_stray_one():
     @settings.typed
-    def job(steps: Count, overwrite: bool = False, model: "NotImportedHere" = None):  # noqa: F821
+    def job(steps: Count, overwrite: bool = False, model: list[NotImportedHere] | None = None):  # noqa: F821
         return steps, overwrite, model
 
     assert job(1e3, overwrite="no", model="x") == (1000, False, "x")
+    assert list(inspect.signature(job).parameters) == ["steps", "overwrite", "model"]
     with pytest.raises(ValueError, match="Did you mean 'overwrite'"):
         job(1, overwirte=True)
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import stable_worldmodel as swm
+from stable_worldmodel.data.reader import EpisodeReader
 from stable_worldmodel.models.goal_distance import GoalDistance
 from stable_worldmodel.models.landmarks import Landmarks
 from stable_worldmodel.models.running import encode_arrays
@@ -63,7 +64,7 @@ def test_the_encoder_finds_the_agent_in_colours_that_it_never_saw(small_data, tm
 
 
 def test_without_a_simulator_it_learns_from_pixels_and_actions_alone(small_data, tmp_path):
-    with swm.data.EpisodeReader(small_data) as stored:
+    with EpisodeReader(small_data) as stored:
         rows = [np.arange(first, first + length) for first, length in zip(stored.offsets, stored.lengths, strict=True)]
         episodes = [{key: stored.read(key, each) for key in ("pixels", "action", "state")} for each in rows]
     swm.data.write_dataset(tmp_path / "d.h5", episodes)

@@ -153,18 +153,18 @@ class Statistics:
     variance: np.ndarray
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> "Statistics":
+    def of(cls, rows: np.ndarray) -> Statistics:
         values = rows.astype(float)
         return cls(len(values), values.min(0), values.max(0), values.mean(0), values.var(0))
 
     @classmethod
-    def of_frames(cls, frames: np.ndarray) -> "Statistics":
+    def of_frames(cls, frames: np.ndarray) -> Statistics:
         """Per channel, from 0 to 1 and shaped (3, 1, 1), over every fourth pixel each way."""
         pixels = cls.of(frames[:, ::4, ::4].reshape(-1, 3, 1, 1) / 255)
         return cls(len(frames), pixels.low, pixels.high, pixels.mean, pixels.variance)
 
     @classmethod
-    def pooled(cls, parts: Sequence["Statistics"]) -> "Statistics":
+    def pooled(cls, parts: Sequence[Statistics]) -> Statistics:
         counts = [part.count for part in parts]
         mean = np.average([part.mean for part in parts], axis=0, weights=counts)
         variance = np.average([part.variance + (part.mean - mean) ** 2 for part in parts], axis=0, weights=counts)

@@ -89,7 +89,7 @@ class Packed:
         return self.data.nbytes
 
     @classmethod
-    def of(cls, column: np.ndarray | LazyColumn) -> "Packed":
+    def of(cls, column: np.ndarray | LazyColumn) -> Packed:
         """Compress a cache-sized slice at a time."""
         width = row_bytes(column)
         line_bytes = width // column.shape[1]
@@ -103,17 +103,17 @@ class Packed:
         return cls.join(pieces)
 
     @classmethod
-    def join(cls, pieces: Sequence["Packed"]) -> "Packed":
+    def join(cls, pieces: Sequence[Packed]) -> Packed:
         if len(pieces) == 1:
             return pieces[0]
         sizes = np.concatenate([piece.sizes for piece in pieces])
         data = np.concatenate([piece.data for piece in pieces])
         return cls((len(sizes), *pieces[0].shape[1:]), pieces[0].dtype, data, sizes)
 
-    def pieces(self) -> Iterator["Packed"]:
+    def pieces(self) -> Iterator[Packed]:
         yield self
 
-    def last(self, count: int) -> "Packed":
+    def last(self, count: int) -> Packed:
         sizes = self.sizes[len(self) - count :].copy()
         data = self.data[len(self.data) - sizes.sum() :].copy()
         return Packed((count, *self.shape[1:]), self.dtype, data, sizes)
@@ -139,7 +139,7 @@ class Spool:
         weakref.finalize(self, self._file.close)
 
     @classmethod
-    def of(cls, blocks: Iterable[np.ndarray]) -> "Spool | np.ndarray":
+    def of(cls, blocks: Iterable[np.ndarray]) -> Spool | np.ndarray:
         """Join blocks of rows as they come. Rows that are too small to be packed give a plain array."""
         blocks = (block for block in blocks if len(block))
         first = next(blocks, None)

@@ -27,7 +27,7 @@ def is_ours(path: Path) -> bool:
             return VERSION in file.attrs
     except BlockingIOError:
         raise ValueError(f"Another program has {path} open for writing; wait for it to end.") from None
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         return False
 
 
@@ -49,7 +49,7 @@ class DatasetFile:
                 raise FileNotFoundError(f"{path} was replaced while it was being opened.")
             self._read_attributes()
             self._read_layout()
-        except (FileNotFoundError, PermissionError, BlockingIOError, IsADirectoryError):
+        except FileNotFoundError, PermissionError, BlockingIOError, IsADirectoryError:
             raise
         except (OSError, KeyError, RuntimeError, json.JSONDecodeError) as error:
             cut = re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", str(error))

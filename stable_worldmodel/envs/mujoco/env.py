@@ -222,4 +222,4 @@ class MujocoEnv(ModelEnv):
                 trial.step(policy.get_action(info), active)
             ends.append(self.places(trial.state, trial.factors))
         moved = [np.linalg.norm(ends[0][name] - ends[1][name], axis=1) > MOVED * distance for name in names]
-        return np.any(moved, axis=0).sum() >= _TRIALS_THAT_MOVE
+        return int(np.any(moved, axis=0).sum()) >= _TRIALS_THAT_MOVE

@@ -24,7 +24,7 @@ class ExplorePolicy(SmoothPolicy):
     Plain noise leaves a motor's joint on its stop for long, and seldom touches anything.
     """
 
-    def set_env(self, env: "ModelEnv") -> None:
+    def set_env(self, env: ModelEnv) -> None:
         super().set_env(env)
         model = env.model
         servos = position_servos(model)

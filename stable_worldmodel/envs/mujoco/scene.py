@@ -39,7 +39,7 @@ class Scene:
     files: Mapping[str, bytes]
 
     @classmethod
-    def read(cls, path: str | Path) -> "Scene":
+    def read(cls, path: str | Path) -> Scene:
         path = Path(path).expanduser()
         if not path.is_file():
             raise ValueError(f"There is no MJCF file {path}.")
@@ -70,7 +70,7 @@ class Scene:
         return packed.getvalue()
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "Scene":
+    def unpack(cls, packed: bytes) -> Scene:
         """The archive may come from anyone: it is refused unless it refers to nothing but itself."""
         try:
             (name, xml), *others = _entries(packed)

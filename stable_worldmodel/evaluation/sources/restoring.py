@@ -43,7 +43,7 @@ class Restorer:
     column: str
 
     @classmethod
-    def of(cls, reader: EpisodeReader, env: BatchEnv, named: str | None = None) -> "Restorer | None":
+    def of(cls, reader: EpisodeReader, env: BatchEnv, named: str | None = None) -> Restorer | None:
         """None unless the env can be set to the `named` column, or to one of the usual names."""
         if not isinstance(env, Simulator):
             return None
@@ -75,7 +75,7 @@ class Restorer:
 
     def picture_error(self) -> float:
         """How many levels, on average, the env's frames lie from the file's."""
-        return float(np.mean([errors.mean() for errors in self._errors(list(self.env.views)).values()] or [0]))
+        return float(np.mean([float(errors.mean()) for errors in self._errors(list(self.env.views)).values()] or [0]))
 
     def differing_entry(self, keys: Sequence[str]) -> str | None:
         """One of these entries that the file holds and the env does not give back, as after an unrecorded shift."""

@@ -65,7 +65,7 @@ class KeypointNetwork(nn.Module):
         middle = torch.tensor([shape[1], shape[0]]) / 2
         self.register_buffer("centres", ((cells + 0.5) * cell - middle) / middle.max(), persistent=False)
 
-    def hidden_weights(self) -> list[nn.Parameter]:
+    def hidden_weights(self) -> list[Tensor]:
         return [layer.weight for layer in self.modules() if isinstance(layer, nn.Conv2d)]
 
     def forward(self, images: Tensor) -> Sighting:

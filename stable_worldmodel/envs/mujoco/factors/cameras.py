@@ -93,7 +93,7 @@ class Leash:
         self._slack = np.array([*side_slack, (1 - _LEASH_DEPTHS[0]) * depth, (_LEASH_DEPTHS[1] - 1) * depth])
 
     @classmethod
-    def if_needed(cls, stage: Stage, start: mujoco.MjData) -> "Leash | None":
+    def if_needed(cls, stage: Stage, start: mujoco.MjData) -> Leash | None:
         model = stage.model
         camera = stage.cameras[0].id
         is_fixed = model.cam_mode[camera] == int(mujoco.mjtCamLight.mjCAMLIGHT_FIXED)
