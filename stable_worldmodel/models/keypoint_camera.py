@@ -19,6 +19,7 @@ from stable_worldmodel.models.stage import Batch, Losses
 from stable_worldmodel.rendering.segments import CENTRE, FEATURES
 
 _CODE_SCALE = 0.25  # the spread of positions in an image
+_CODE_BOUND = 3.0  # standard deviations; the gated networks that read a code would blow an outlier up
 _READOUT_SCALE = 0.1
 _ATTENTION_WEIGHT = 0.1
 
@@ -78,7 +79,8 @@ class KeypointCamera(nn.Module):
             centres = torch.einsum("bpi,pij->bpj", places, self.placing)
             poses = F.pad(centres, (0, FEATURES - CENTRE.stop)) + _READOUT_SCALE * corrections
             layout = self.description.layout(sighting.maps.sigmoid().sum(1))
-            return Reading(self._kept(poses), _CODE_SCALE * self.code_norm(code), layout, sighting)
+            code = _CODE_BOUND * torch.tanh(self.code_norm(code) / _CODE_BOUND)
+            return Reading(self._kept(poses), _CODE_SCALE * code, layout, sighting)
 
     def _kept(self, poses: Tensor) -> Tensor:
         return poses.flatten(1)[:, self.description.kept]

@@ -130,6 +130,8 @@ class Description(nn.Module):
         kept: the places of those numbers among all features of the pieces, end to end.
     """
 
+    pieces: Tensor
+    scenery: Tensor
     scales: Tensor
     kept: Tensor
     means: Tensor
@@ -138,8 +140,8 @@ class Description(nn.Module):
 
     def __init__(self, landmarks: Landmarks, cells: int) -> None:
         super().__init__()
-        self.pieces = list(landmarks.pieces)
-        self.scenery = list(landmarks.scenery)
+        self.register_buffer("pieces", torch.tensor(landmarks.pieces, dtype=torch.long), persistent=False)
+        self.register_buffer("scenery", torch.tensor(landmarks.scenery, dtype=torch.long), persistent=False)
         scales = torch.tensor(landmarks.scales).view(-1, FEATURES)
         self.register_buffer("scales", scales, persistent=False)
         self.register_buffer("kept", scales.flatten().nonzero()[:, 0], persistent=False)
