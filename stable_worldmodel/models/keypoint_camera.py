@@ -139,13 +139,24 @@ class KeypointCamera(nn.Module):
         return losses
 
     def _picture_losses(self, reading: Reading, batch: Batch) -> Losses:
-        """The keypoints spread over what differs from the usual picture, and the code must paint it."""
-        unusual = self._pictures(batch) - self.usual_picture
-        salience = unusual.square().sum(-1)
-        painted = self.painter(reading.code / _CODE_SCALE).view_as(unusual) * _READOUT_SCALE
+        """The keypoints spread over what moves, and the code must paint how the frames of a clip differ.
+
+        What holds for a whole clip, such as an episode's colours, would otherwise fill the code.
+        """
+        pictures = self._pictures(batch)
+        painted = self.painter(reading.code / _CODE_SCALE).view_as(pictures) * _READOUT_SCALE
+        frames = batch[self.key].shape[1]
+        motion = _less_their_clips_mean(pictures, frames)
+        # A thing also differs from its clip's mean where it is in the other frames, but there the picture is usual.
+        salience = torch.minimum(motion.square().sum(-1), (pictures - self.usual_picture).square().sum(-1))
         log_coverage = reading.sighting.log_attention.logsumexp(1)
-        energy = salience.sum(1).mean().clamp(min=1e-6)
+        misses = _less_their_clips_mean(painted, frames) - motion
         return {
-            "picture": (painted - unusual).square().sum((1, 2)).mean() / energy,
-            "attention": -_ATTENTION_WEIGHT * (salience * log_coverage).sum(1).mean() / energy,
+            "picture": misses.square().sum() / motion.square().sum().clamp(min=1e-6),
+            "attention": -_ATTENTION_WEIGHT * (salience * log_coverage).sum() / salience.sum().clamp(min=1e-6),
         }
+
+
+def _less_their_clips_mean(rows: Tensor, frames: int) -> Tensor:
+    clips = rows.unflatten(0, (-1, frames))
+    return (clips - clips.mean(1, keepdim=True)).flatten(0, 1)

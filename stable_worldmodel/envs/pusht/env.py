@@ -66,14 +66,14 @@ class PushT(FlatSimulator):
             ),
             "keypoints": ModelRecipe(
                 arguments={
-                    "encoder_steps": 20_000,
-                    "dynamics_steps": 28_000,
+                    "encoder_steps": 16_000,
+                    "dynamics_steps": 24_000,
                     "policy_steps": 0,
-                    "pushing_steps": 12_000,
+                    "pushing_steps": 10_000,
                     "history": 3,
                 },
                 plan={"n_steps": 2, "var_scale": 0.25},
-                steps={"proposal": 15_000},
+                steps={"proposal": 12_000},
             ),
         },
     )

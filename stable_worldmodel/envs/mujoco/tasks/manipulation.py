@@ -65,9 +65,9 @@ class Cube(Hosted):
             ),
             "keypoints": ModelRecipe(
                 arguments={
-                    "encoder_steps": 18_000,
+                    "encoder_steps": 15_000,
                     "dynamics_steps": 3000,
-                    "policy_steps": 16_000,
+                    "policy_steps": 12_000,
                     "pushing_steps": 0,
                     "code_size": 16,
                     "reach": 100,
