@@ -37,6 +37,8 @@ class Reading:
 class KeypointCamera(nn.Module):
     """A keypoint follows each piece that the renderer shows it. Further keypoints are free, and feed the code.
 
+    Without pieces, the code is the keypoints' places.
+
     Args:
         code_size: how many numbers of the latent the renderer does not prescribe.
     """
@@ -57,19 +59,22 @@ class KeypointCamera(nn.Module):
         self.description = Description(landmarks, cells)
         self.pose_size = len(self.description.kept)
 
-        self.placing = nn.Parameter(torch.zeros(pieces, 3, 3))
-        self.own_readout = nn.Sequential(nn.Linear(width, 128), nn.SiLU(), nn.Linear(128, FEATURES))
-        self.readout = GatedMLP(keypoints * (width + 2), pieces * FEATURES + code_size, width=128, depth=1)
-        self.code_norm = BatchNorm(code_size, affine=False) if code_size else nn.Identity()
-
-        self.register_buffer("loss_weights", torch.tensor(landmarks.weights), persistent=False)
-        if not pieces:
+        if pieces:
+            self.placing = nn.Parameter(torch.zeros(pieces, 3, 3))
+            self.own_readout = nn.Sequential(nn.Linear(width, 128), nn.SiLU(), nn.Linear(128, FEATURES))
+            self.readout = GatedMLP(keypoints * (width + 2), pieces * FEATURES + code_size, width=128, depth=1)
+            self.code_norm = BatchNorm(code_size, affine=False) if code_size else nn.Identity()
+            self.register_buffer("loss_weights", torch.tensor(landmarks.weights), persistent=False)
+        else:
             self.register_buffer("usual_picture", torch.zeros(cells, shape[2]))
             self.painter = mlp(code_size, 256, cells * shape[2])
 
     def forward(self, observation: Batch) -> Reading:
         """Of an observation, or of clips with their frames end to end."""
         sighting = self.network(resize(observation[self.key].flatten(0, -4), self.shape))
+        if not self.pieces:
+            code = sighting.places.flatten(1)[:, : self.code_size]
+            return Reading(poses=code[:, :0], code=code, layout=code[:, :0], sighting=sighting)
         with torch.autocast(sighting.places.device.type, enabled=False):
             together = self.readout(torch.cat([3 * sighting.places, 0.3 * sighting.features], -1).flatten(1))
             corrections, code = together.split([self.pieces * FEATURES, self.code_size], -1)

@@ -32,7 +32,8 @@ def variance_hinge(latents: Tensor, dim: int) -> Tensor:
 
 def unexplained(targets: Tensor, inputs: Tensor, ridge: float = 0.01) -> Tensor:
     """The mean squared error that the best linear map from `inputs` leaves. Both are (batch, frames, size)."""
-    targets, inputs = (gathered(each.float()).flatten(0, 1) for each in (targets, inputs))
+    pairs = gathered(torch.cat([targets, inputs], -1).float()).flatten(0, 1)
+    targets, inputs = pairs.split([targets.shape[-1], inputs.shape[-1]], -1)
     with torch.autocast(inputs.device.type, enabled=False):
         gram = inputs.T @ inputs + ridge * len(inputs) * torch.eye(inputs.shape[1], device=inputs.device)
         weights = torch.linalg.solve_ex(gram, inputs.T @ targets).result

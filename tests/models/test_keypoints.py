@@ -68,10 +68,15 @@ def test_without_a_simulator_it_learns_from_pixels_and_actions_alone(small_data,
         rows = [np.arange(first, first + length) for first, length in zip(stored.offsets, stored.lengths, strict=True)]
         episodes = [{key: stored.read(key, each) for key in ("pixels", "action", "state")} for each in rows]
     swm.data.write_dataset(tmp_path / "d.h5", episodes)
-    arguments = {"encoder_steps": 300, "dynamics_steps": 100, "encoder_width": 16}
+    arguments = {"encoder_steps": 300, "dynamics_steps": 100, "policy_steps": 0, "encoder_width": 16}
     model = swm.train(tmp_path / "d.h5", tmp_path / "m", model_args=arguments, observations=["pixels"], heads=[])
     assert model.card.learned_from == ("observations", "actions", "augmented frames")
     assert not model.card.health.collapsed
+    # Each episode has colours of its own, and yet the distance between latents is that between places.
+    _, info = swm.World("swm/TwoRoom-v1", 200, 32).reset(seed=5, options={"variation": "*color"})
+    latents = encode_arrays(model, info)
+    apart = np.linalg.norm(info["state"] - np.roll(info["state"], 1, 0), axis=1)
+    assert np.corrcoef(model.distance(latents, latents.roll(1, 0)), apart)[0, 1] > 0.8
 
 
 def test_episodes_too_short_for_a_policy_give_a_model_that_searches(tmp_path):

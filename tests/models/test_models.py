@@ -126,7 +126,7 @@ def test_model_learns_what_its_actions_do(name, walks, small, tmp_path):
     observations = ["pixels", "state"] if name == "dinowm" else ["state"]
     steps = 400 if name in ("gciql", "gcivl") else 150
     with torch.enable_grad():
-        model = swm.train(walks, tmp_path, name, arguments, observations, steps=steps, batch_size=64, heads=[])
+        model = swm.train(walks, tmp_path, name, arguments, observations, 5, steps=steps, batch_size=64, heads=[])
     before, after, actions = fresh_steps(200)
     here = encode_arrays(model, before)
     there = encode_arrays(model, after)

@@ -113,10 +113,10 @@ def test_every_solver_drives_the_reference_model_to_near_goals(name, root):
 
 
 def test_history_and_frameskip_come_from_the_checkpoint(small_model):
-    assert swm.WorldModelPolicy(small_model, config=swm.PlanConfig(4, 2, 2, 5)).config.horizon == 4
+    assert swm.WorldModelPolicy(small_model, config=swm.PlanConfig(4, 2, 2, 2)).config.horizon == 4
     with pytest.raises(ValueError, match="history_len=2"):
         swm.WorldModelPolicy(small_model, history_len=3)
-    with pytest.raises(ValueError, match="action_block=5"):
+    with pytest.raises(ValueError, match="action_block=2"):
         swm.WorldModelPolicy(small_model, config=swm.PlanConfig(action_block=1))
     with pytest.raises(ValueError, match="'num_samples'"):
         swm.WorldModelPolicy(small_model, num_sample=3)

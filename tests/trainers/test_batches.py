@@ -163,7 +163,9 @@ def test_scenery_is_restyled_within_its_training_range(env, in_the_data, tmp_pat
     for key in space.select(SCENERY):
         leaf = space.leaves[key]
         is_default = (factors[key] == leaf.init_value).reshape(2000, -1).all(1)
-        assert (leaf.within(factors[key], leaf.range) | is_default).all() and 0.2 < is_default.mean() < 0.7, key
+        assert (leaf.within(factors[key], leaf.range) | is_default).all(), key
+        least, most = (0.2, 0.7) if in_the_data else (0.7, 0.9)
+        assert least < is_default.mean() < most, key
     batch = data.sampler.sample(ClipLayout(frames=1, canonical=True, masks=True), size=40)
     is_changed = (batch["pixels"] != batch["canonical.pixels"]).flatten(1).any(1)
     assert is_changed.float().mean() > 0.7

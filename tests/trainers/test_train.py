@@ -152,7 +152,7 @@ def test_callbacks_and_loggers_see_every_stage(small_data, tmp_path):
     logger = CSVLogger(tmp_path, name="mine")
     stopping = EarlyStopping("val_loss", min_delta=1e6, patience=2)
     best = ModelCheckpoint(tmp_path / "model" / "checkpoints", monitor="val_loss")
-    sizes = {"encoder_steps": 10, "dynamics_steps": 20}
+    sizes = {"encoder_steps": 10, "dynamics_steps": 20, "policy_steps": 0}
     swm.train(small_data, tmp_path / "model", model_args=sizes, heads=[], callbacks=[stopping, best], logger=logger)
     with open(f"{logger.log_dir}/metrics.csv") as file:
         validated = [int(row["step"]) for row in csv.DictReader(file) if row["val_loss"]]
