@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from stable_worldmodel import envs as envs  # registers the swm/ ids with Gymnasium
 from stable_worldmodel._internal.lazy import exports
+from stable_worldmodel._internal.openmp import spin_briefly
 
 if TYPE_CHECKING:
     from stable_worldmodel.evaluation import OODEvaluator as OODEvaluator
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from stable_worldmodel.world import World as World
 
 __version__ = "0.3.0.dev0"
+
+spin_briefly()
 
 __getattr__, __dir__ = exports(
     __name__,

@@ -63,7 +63,7 @@ def train(
         model_args: arguments of the model's class.
         observations: the columns that the model reads: any number of images and vectors.
             By default a World's pixels, or else all observations.
-        frameskip: env steps per model step: by default 5 with pixels or goals, else mostly 1.
+        frameskip: env steps per model step: by default the recipe's, or 5 with pixels or goals and else 1.
         restyle: show every frame in a fresh appearance.
         steps: optimizer steps in all, shared among the model's stages in their usual proportions.
         batch_size: clips per batch of the first stage, over all devices.
