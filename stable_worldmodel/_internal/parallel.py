@@ -12,7 +12,7 @@ from stable_worldmodel._internal.interrupts import uninterrupted
 
 def cores() -> int:
     """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def spare_cores() -> int:

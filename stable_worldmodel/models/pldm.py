@@ -23,7 +23,7 @@ class PLDM(JEPA):
         time_variance: Weight = 0.7,
         covariance: Weight = 12,
         smoothness: Weight = 0.2,
-        inverse_dynamics: Weight = 0,
+        inverse_dynamics: Weight = 4,
         **sizes: Any,
     ) -> None:
         super().__init__(spec, **sizes)
