@@ -140,6 +140,10 @@ class Simulator(BatchEnv):
         other_seeds = Streams(seeds, "goal").integers(0, 2**31 - 1)
         return self.initial(Variation(self.variation_space).redraw(factors, other_seeds), other_seeds)
 
+    def near_goal(self, state: np.ndarray, factors: Factors, seeds: np.ndarray) -> np.ndarray | None:
+        """These scenes moved to or near the task's goal, for an env whose play hardly ever shows it. Only drawn."""
+        return None
+
     def task_goal(self, start: np.ndarray, factors: Factors, seeds: np.ndarray) -> np.ndarray:
         """Override this in place of `initial_goal` where the goal depends on the start."""
         return self.initial_goal(factors, seeds)

@@ -34,6 +34,7 @@ StepsOrNone = Annotated[int, between(0)]
 _CODE_WITHOUT_SEGMENTS = 32
 _CODE_BESIDE_SEGMENTS = 8
 _LEAST_CHANGE_SHARE = 0.15
+_NEAR_GOAL_SHARE = 0.15
 
 
 def _code_size(asked: int | None, landmarks: Landmarks, spec: Spec) -> int:
@@ -267,7 +268,7 @@ class KeypointModel(SteppingModel):
             orthogonal=[weights for camera in self.cameras for weights in camera.network.hidden_weights()],
         )
         if not self.has_code:
-            return stage
+            return replace(stage, near_goal=_NEAR_GOAL_SHARE)
         # The code learns to tell a frame's action from the next frame, and from a later one.
         return replace(stage, trained=[self.cameras, self.inverse], frames=2, goal_reach=self.reach, batch_size=24)
 

@@ -27,6 +27,8 @@ class Stage:
             appearance, wherever a simulator can draw them.
         segments: clips also hold what the renderer says of the rigid things in each image, in the default
             appearance, under `segment_keys`; nothing where no simulator can draw them.
+        near_goal: for clips of one frame with segments, the share whose images and segments show the scene moved
+            near the task's goal, where a simulator can move it.
         goal_reach: if not 0, observations have one more frame at their end: a goal, up to this many env steps
             after the clip's first real frame. `goal_steps`, (batch,), says how many.
         cached: clips hold `latent`, computed once per row by the model's `cache`, instead of observations.
@@ -55,3 +57,8 @@ class Stage:
     optimizer: Callable[[list[nn.Parameter]], Any] | None = None
     segments: bool = False
     orthogonal: Sequence[Tensor] = ()
+    near_goal: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.near_goal and (self.frames > 1 or self.goal_reach or self.cached or not self.segments):
+            raise ValueError("near_goal is for stages that learn from single frames and their segments.")

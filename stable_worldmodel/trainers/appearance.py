@@ -56,8 +56,13 @@ class Recorded:
         """The `segment_keys` of the canonical images; nothing where no simulator can draw them."""
         if not can_redraw(self.source, self.spec):
             return {}
-        states = self.source.splits[split].read(SIM_STATE, rows)
-        factors = self._canonical_factors(split, rows)
+        return self._segments(self.source.splits[split].read(SIM_STATE, rows), self._canonical_factors(split, rows))
+
+    def near_goal(self, split: SplitName, rows: np.ndarray, seeds: np.ndarray) -> Arrays:
+        """Images and segments of these scenes moved near the task's goal; nothing where they cannot be."""
+        return {}
+
+    def _segments(self, states: np.ndarray, factors: Factors) -> Arrays:
         entries = {}
         with self.source.borrowed_simulator() as simulator:
             for key, shape in self.spec.images.items():
@@ -68,7 +73,7 @@ class Recorded:
                     names = segment_keys(key)
                     entries[names.geometry] = drawn.geometry
                     entries[names.cover] = drawn.cover
-                    entries[names.is_agent] = np.tile(drawn.is_agent, (len(rows), 1))
+                    entries[names.is_agent] = np.tile(drawn.is_agent, (len(states), 1))
         return entries
 
     @cached_property
@@ -127,16 +132,25 @@ class Restyled(Recorded):
         self.seen = seen.after_restyling(self.restyler.shown_ranges())
 
     def shown(self, split: SplitName, rows: np.ndarray, seeds: np.ndarray) -> Arrays:
-        return self._drawn(split, rows, self.restyler.restyled(self._recorded_factors(split, rows), seeds))
+        states = self.source.splits[split].read(SIM_STATE, rows)
+        return self._drawn(states, self.restyler.restyled(self._recorded_factors(split, rows), seeds))
 
     def canonical(self, split: SplitName, rows: np.ndarray) -> Arrays:
-        return self._drawn(split, rows, self._canonical_factors(split, rows))
+        return self._drawn(self.source.splits[split].read(SIM_STATE, rows), self._canonical_factors(split, rows))
+
+    def near_goal(self, split: SplitName, rows: np.ndarray, seeds: np.ndarray) -> Arrays:
+        recorded = self._recorded_factors(split, rows)
+        with self.source.borrowed_simulator() as simulator:
+            states = simulator.near_goal(self.source.splits[split].read(SIM_STATE, rows), recorded, seeds)
+        if states is None:
+            return {}
+        images = self._drawn(states, self.restyler.restyled(recorded, seeds))
+        return images | self._segments(states, self._canonical_factors(split, rows))
 
     def _canonical_factors(self, split: SplitName, rows: np.ndarray) -> Factors:
         return self.restyler.made_canonical(self._recorded_factors(split, rows))
 
-    def _drawn(self, split: SplitName, rows: np.ndarray, factors: Factors) -> Arrays:
-        states = self.source.splits[split].read(SIM_STATE, rows)
+    def _drawn(self, states: np.ndarray, factors: Factors) -> Arrays:
         images = {}
         with self.source.borrowed_simulator() as simulator:
             for key in self.spec.images:

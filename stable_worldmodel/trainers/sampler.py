@@ -30,6 +30,7 @@ class ClipLayout:
     masks: bool = False
     goal_reach: int = 0
     segments: bool = False
+    near_goal: float = 0.0
 
     @classmethod
     def of(cls, stage: Stage) -> ClipLayout:
@@ -121,7 +122,17 @@ class ClipSampler:
             entries |= self.appearance.masks_and_depths(split, rows)
         if layout.segments:
             entries |= self.appearance.segments(split, rows)
+        if layout.near_goal:
+            self._move_near_goal(entries, split, rows, seeds, layout.near_goal)
         return entries
+
+    def _move_near_goal(
+        self, entries: Arrays, split: SplitName, rows: np.ndarray, seeds: np.ndarray, share: float
+    ) -> None:
+        moved = np.flatnonzero(Streams(seeds, "is_near_goal").uniform() < share)
+        if len(moved):
+            for key, values in self.appearance.near_goal(split, rows[moved], seeds[moved]).items():
+                entries[key][moved] = values
 
     def _steps_to_goal(self, split: SplitName, starts: np.ndarray, reach: int, seeds: np.ndarray) -> np.ndarray:
         """From 1 to `reach`, log-uniformly, but not past the episode's end."""

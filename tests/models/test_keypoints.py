@@ -9,9 +9,11 @@ from stable_worldmodel.data.reader import EpisodeReader
 from stable_worldmodel.models.goal_distance import GoalDistance
 from stable_worldmodel.models.landmarks import Landmarks
 from stable_worldmodel.models.running import encode_arrays
+from stable_worldmodel.models.spec import segment_keys
 from stable_worldmodel.trainers import WorldDataModule
 from stable_worldmodel.trainers.assembly import new_model
 from stable_worldmodel.trainers.muon import Muon, orthogonalized
+from stable_worldmodel.trainers.sampler import ClipLayout
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*collapsed")
 
@@ -35,6 +37,22 @@ def test_neither_a_changing_marker_nor_a_wall_that_the_block_hides_is_a_piece(tm
     _, found, names = untrained("swm/PushT-v1", tmp_path, variation="all")
     assert [names[piece] for piece in found.pieces] == ["block", "agent"]
     assert (found.is_object, found.scenery) == ((True, False), ())
+
+
+def test_the_encoder_is_shown_the_block_on_the_marker_which_play_hardly_reaches(tmp_path):
+    data = WorldDataModule(swm.collect("swm/PushT-v1", tmp_path / "d.h5", 30, "*color", max_episode_steps=30))
+    model = new_model("keypoints", data, None, heads=(), seed=0)
+    batch = data.sampler.sample(ClipLayout.of(model.stages()[0]), 400)
+    world = swm.World("swm/PushT-v1")
+    world.reset(seed=0)
+    env = world.envs
+    block = env.mask_names.index("block")
+    at_goal = env.segments(env.goal, env.factors, (64, 64), env.views["pixels"], cell=4).geometry[0, block]
+    is_at_goal = (batch[segment_keys("pixels").geometry][:, 0, block].numpy() == at_goal).all(1)
+    assert 0.01 < is_at_goal.mean() < 0.1
+    # The block's stem, in the middle of the frame, is then not in the background's colour.
+    frames = batch["pixels"][is_at_goal, 0]
+    assert (frames[:, 36, 28] != frames[:, 3:-3, 3:-3].flatten(1, 2).median(1).values).any(1).all()
 
 
 def test_the_agents_place_counts_only_once_the_object_is_near_its_goal():

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from stable_worldmodel._internal.settings import typed
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.envs.base import Arrays, ModelRecipe, Outcome, Recipe
 from stable_worldmodel.envs.flat import GALILAI_SHAPE, STYLES, FlatSimulator, Style
 from stable_worldmodel.envs.pusht import pictures, shapes
@@ -32,6 +33,7 @@ MIN_PUSH = 25
 _PROPRIO = np.array([0, 1, 5, 6])
 _HEADING_ARM = 45
 _PARKING_GAP = 5
+_USUAL_MISS = (30, 30, 0.6)  # px, px and radians
 _FASTEST = 4 * MAX_SPEED  # a block that is struck off-centre outruns the agent
 
 
@@ -123,6 +125,16 @@ class PushT(FlatSimulator):
         diagonal = np.where(centre < ARENA / 2, 1, -1)
         beside = centre + diagonal * distance / np.sqrt(2)
         return self._at_rest(beside.clip(*INSIDE), block)
+
+    def near_goal(self, state: np.ndarray, factors: Factors, seeds: np.ndarray) -> np.ndarray:
+        """Block and agent are moved as one. In a quarter of the scenes, the block lies exactly on the marker."""
+        rng = Streams(seeds, "near_goal")
+        miss = rng.uniform(-1 / 3, 1, shape=(1,)).clip(min=0) * rng.normal(0, _USUAL_MISS, shape=(3,))
+        block = goal_block(factors)
+        block[:, [shapes.X, shapes.Y, shapes.ANGLE]] += miss
+        to_agent = (state[:, :2] - state[:, 2:4]) @ (1, 1j) * np.exp(1j * (block[:, shapes.ANGLE] - state[:, 4]))
+        agent = block[:, [shapes.X, shapes.Y]] + np.column_stack([to_agent.real, to_agent.imag])
+        return self._at_rest(agent.clip(*INSIDE), block)
 
     def valid(self, state: np.ndarray, factors: Factors) -> np.ndarray:
         agent = agent_at(state[:, :2], factors)

@@ -74,7 +74,8 @@ class Cube(Hosted):
                     "policy_sees_motion": False,
                 },
                 heads=("decoder",),
-                plan={"solver": "none"},
+                # Asked again after every block, the policy stalls where the gripper should close.
+                plan={"solver": "none", "receding_horizon": 2},
                 frameskip=2,
             ),
         },
