@@ -5,7 +5,8 @@ scenarios:
   - {name: colours, variation_held_out: [background.color, goal.color, block.color, agent.color]}
   - {name: textures, variation_held_out: "*.texture"}
   - {name: camera, variation_values: {camera.roll: 10}}
-  - name: geometry
+  - {name: sizes and block, variation: [block.scale, block.shape, agent.scale, distractor]}
+  - name: all geometry
     variation: [block.scale, block.shape, agent.scale, agent.shape, agent.angle, distractor]
   - name: with physics
     variation: [block.scale, block.shape, agent.scale, agent.shape, agent.angle, distractor, physics]

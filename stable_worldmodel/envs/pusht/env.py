@@ -74,7 +74,7 @@ class PushT(FlatSimulator):
                     "pushing_steps": 10_000,
                     "history": 3,
                 },
-                plan={"n_steps": 2, "var_scale": 0.25},
+                plan={"horizon": 4, "n_steps": 2, "var_scale": 0.25},
                 steps={"proposal": 12_000},
             ),
         },
