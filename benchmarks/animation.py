@@ -1,4 +1,4 @@
-"""Films `models/cube` doing its whole task in held-out colours and textures, for the README."""
+"""Films `models/cube` doing its whole task in held-out colours, for the README."""
 
 import argparse
 from pathlib import Path
@@ -9,10 +9,10 @@ from PIL import Image
 
 import stable_worldmodel as swm
 
-HELD_OUT = ["floor.color", "agent.color", "cube.color", "floor.texture", "light.color"]
+HELD_OUT = ["floor.color", "agent.color", "cube.color"]
 EPISODES = 5
 SIDE = 160
-STEPS = 110
+STEPS = 200
 GOAL_SIDE = 52
 
 
@@ -28,7 +28,7 @@ def main() -> None:
     goals = env.goal_frames((GOAL_SIDE, GOAL_SIDE))
     pictures = []
     for step in range(STEPS):
-        if step % 2 == 0:
+        if step % 3 == 0:
             frames = env.frames((SIDE, SIDE))
             frames[:, : GOAL_SIDE + 1, : GOAL_SIDE + 1] = 255
             frames[:, :GOAL_SIDE, :GOAL_SIDE] = goals
