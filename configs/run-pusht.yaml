@@ -1,4 +1,4 @@
-# swm run --config configs/run-pusht.yaml: how models/pusht was made, and its held-out colours
+# swm run --config configs/run-pusht.yaml: the default model on PushT, and its held-out colours
 env: swm/PushT-v1
 out: runs/pusht
 suite: configs/suites/pusht-colours.yaml
