@@ -21,7 +21,7 @@ SECONDS = 2
 THIS_VERSION = Path(swm.__file__).parents[1]
 
 RUNS = {
-    "TwoRoom, default model": ("rooms.h5", {"steps": 600}),
+    "TwoRoom, default model": ("rooms.h5", {"steps": 200}),
     "TwoRoom, LeWM": ("rooms.h5", {"model": "lewm", "steps": 60}),
     "TwoRoom states, ensemble": ("rooms.h5", {"model": "ensemble", "observations": ["state"], "steps": 300}),
 }
@@ -158,6 +158,6 @@ if __name__ == "__main__":
         elif given.waiting:
             waiting_in(Path(temporary), given.waiting)
         elif given.paper:
-            paper_sizes(Path(temporary), [name for name in given.models if name != "parts"])
+            paper_sizes(Path(temporary), [name for name in given.models if name not in ("keypoints", "parts")])
         else:
             default_sizes(Path(temporary), given.models)
