@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from common import CONFIGS, print_table, timed
+from common import CONFIGS, REFERENCE, print_table, timed
 
 import stable_worldmodel as swm
 from stable_worldmodel.evaluation import Results
 from stable_worldmodel.models import MODELS
+
+COST = "seconds.json"
 
 
 @dataclass(frozen=True)
@@ -34,24 +36,28 @@ BOARDS = {
 }
 
 
-def run(name: str, model: str, out: Path, episodes: int) -> None:
-    """`swm run`, and then its evaluation again by itself, to time it."""
+def train(name: str, model: str, out: Path) -> Path:
+    """`swm run`, on the env's one dataset and with hardly any evaluation."""
     folder = out / name / model
     data = out / name / "data.h5"
-    suite = CONFIGS / "suites" / f"{name}-groups.yaml"
     training: dict[str, Any] = {"data": data, "num_workers": 0}
     brief = {"suite": {"seed": 1000, "budget": 5}, "episodes": 2}
     swm.run(BOARDS[name].env, folder, model=model, collect={"out": data}, train=training, evaluate=brief)
+    return folder / "model"
+
+
+def score(name: str, trained: Path, folder: Path, episodes: int) -> None:
     with timed() as spent:
-        swm.evaluate(folder / "model", folder, suite, episodes=episodes)
-    (folder / "seconds.json").write_text(json.dumps(spent["cpu"]))
+        swm.evaluate(trained, folder, CONFIGS / "suites" / f"{name}-groups.yaml", episodes=episodes)
+    cost = swm.models.read_card(trained).cost
+    (folder / COST).write_text(json.dumps({"training": cost.seconds, "testing": spent["cpu"]}))
 
 
 def print_board(name: str, out: Path) -> None:
     rows = []
     for model in BOARDS[name].models:
         folder = out / name / model
-        if not (folder / "seconds.json").exists():
+        if not (folder / COST).exists():
             continue
         scenarios = Results.load(folder).scenarios
         scores = {each.name: round(100 * each.metrics["success"].mean) for each in scenarios}
@@ -59,9 +65,9 @@ def print_board(name: str, out: Path) -> None:
             names = list(scores)
             floors = [round(100 * each.floors["random"]["success"].mean) for each in scenarios]
             rows.append(["random actions", *floors, None, None])
-        minutes = swm.models.read_card(folder / "model").cost.seconds / 60
-        per_episode = json.loads((folder / "seconds.json").read_text()) / sum(each.episodes for each in scenarios)
-        rows.append([f"`{model}`", *(scores.get(each) for each in names), minutes, per_episode])
+        seconds = json.loads((folder / COST).read_text())
+        per_episode = seconds["testing"] / sum(each.episodes for each in scenarios)
+        rows.append([f"`{model}`", *(scores.get(each) for each in names), seconds["training"] / 60, per_episode])
     if rows:
         print_table([BOARDS[name].env, *names, "Training, min", "CPU s a test"], [*rows[1:], rows[0]])
 
@@ -72,13 +78,16 @@ def main() -> None:
     flags.add_argument("--envs", nargs="+", choices=BOARDS, default=list(BOARDS))
     flags.add_argument("--models", nargs="*", default=list(MODELS), help="with none, only print")
     flags.add_argument("--episodes", type=int, default=50)
+    flags.add_argument("--shipped", action="store_true", help="take the default models from models/")
     given = flags.parse_args()
     torch.set_num_threads(1)
     warnings.filterwarnings("ignore", ".*collapsed")
     for name in given.envs:
         for model in BOARDS[name].models:
-            if model in given.models and not (given.out / name / model / "seconds.json").exists():
-                run(name, model, given.out, given.episodes)
+            folder = given.out / name / model
+            if model in given.models and not (folder / COST).exists():
+                is_shipped = given.shipped and model == "keypoints"
+                score(name, REFERENCE / name if is_shipped else train(name, model, given.out), folder, given.episodes)
     for name in given.envs:
         print_board(name, given.out)
 

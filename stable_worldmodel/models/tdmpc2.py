@@ -130,6 +130,10 @@ class TDMPC2(WorldModel):
             "actor": self._actor_loss(latents[:, :-1].detach()),
         }
         weights = 0.5 ** torch.arange(actions.shape[1], device=actions.device)
+        # An episode's end lies only in a clip's last block, and there only as its last step. Unless it counts for
+        # all the places where it cannot lie, the critics hardly learn that an episode can end.
+        places_per_end = self.spec.frameskip * weights.sum() / weights[-1]
+        terms["value"] = terms["value"] * torch.where(batch["terminated"] > 0, places_per_end, 1)
         return {name: (term * weights).mean() for name, term in terms.items()}
 
     def after_step(self) -> None:
