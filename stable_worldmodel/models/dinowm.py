@@ -1,6 +1,7 @@
 """DINO-WM (arXiv 2411.04983): dynamics over the patch features of a frozen DINOv2."""
 
 from functools import cache
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 from stable_worldmodel._internal import checks
 from stable_worldmodel._internal.settings import typed
 from stable_worldmodel.models.arguments import Depth, Dropout, Frames, Width
+from stable_worldmodel.models.nn.dense import mlp
 from stable_worldmodel.models.nn.images import IMAGENET_MEAN, IMAGENET_STD
 from stable_worldmodel.models.nn.transformer import ALL_TOKENS, Block, Transformer
 from stable_worldmodel.models.spec import Spec
@@ -43,7 +45,11 @@ class DinoWM(WindowModel):
     Args:
         backbone: a DINOv2 model, with or without registers, on the Hugging Face hub or in a folder.
         patches: each image is resized to this many patches a side.
+        residual: predict the features' change. The paper does not, but without it a short run spends itself on
+            copying what stands still.
     """
+
+    former_defaults = MappingProxyType({"residual": False})
 
     @typed
     def __init__(
@@ -57,6 +63,7 @@ class DinoWM(WindowModel):
         hidden: Width = 256,
         dropout: Dropout = 0.0,
         history: Frames = 1,
+        residual: bool = True,
     ) -> None:
         super().__init__(spec)
         if not spec.image:
@@ -76,6 +83,7 @@ class DinoWM(WindowModel):
         self.actions = nn.Linear(spec.block_size, _ACTION_WIDTH)
         blocks = [Block(width, heads, head_size, hidden, dropout) for _ in range(depth)]
         self.predictor = Transformer(self.tokens_per_step, width, blocks, per_frame=self.per_frame)
+        self.change = mlp(width, self.token_size, zero_output=True) if residual else None
 
     def _patch_features(self, images: Tensor) -> Tensor:
         maps = rearrange(images.float() / 255, "b h w c -> b c h w")
@@ -96,7 +104,8 @@ class DinoWM(WindowModel):
         actions = repeat(self.actions(self.action_normalizer(actions)), "b t a -> b (t p) a", p=self.per_frame)
         keep = slice(-self.per_frame, None) if last else ALL_TOKENS
         tokens = self.predictor(torch.cat([patches, actions], -1), keep=keep)
-        return rearrange(tokens[..., : self.token_size], "b (t p) d -> b t (p d)", p=self.per_frame).float()
+        tokens = tokens[..., : self.token_size] if self.change is None else patches[:, keep] + self.change(tokens)
+        return rearrange(tokens, "b (t p) d -> b t (p d)", p=self.per_frame).float()
 
     def loss(self, batch: Batch) -> Losses:
         latents = batch["latent"] if "latent" in batch else self.encode_clips(batch)

@@ -109,6 +109,7 @@ def _restore(folder: Path, config: Mapping[str, Any], network: nn.Module | None)
     card = _card(folder, config)
     kind = MODELS.find(card.model, card.origin)
     weights = load_file(folder / WEIGHTS)
+    card = replace(card, arguments={**kind.former_defaults, **card.arguments})
     is_format1 = config["format"] == 1
     if is_format1:
         card = replace(card, arguments=format1.upgraded_arguments(kind, card.arguments))

@@ -1,6 +1,7 @@
 """The contract of a model."""
 
 import importlib
+import json
 import shutil
 
 import gymnasium as gym
@@ -285,6 +286,27 @@ def test_dinowm_keeps_its_registers_and_scales_its_cache_and_planner(backbone):
     assert [model.stages()[0].cached for model in (small, large)] == [True, False]
     assert [swm.WorldModelPolicy(model).solver.num_samples for model in (small, large)] == [32, 300]
     assert small.stages()[0].restyle_per == "clip"
+
+
+def test_a_dinowm_folder_from_before_residual_predictions_still_predicts_the_features_themselves(backbone, tmp_path):
+    spec = Spec("pixels", (32, 32, 3), action_size=2, has_goal=True)
+    stored = build_model("dinowm", spec, {"backbone": backbone, "residual": False}).eval()
+    swm.models.save_model(stored, tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["arguments"]["residual"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    latents, actions = torch.randn(2, 1, stored.latent_size), torch.randn(2, 1, spec.block_size)
+    assert torch.equal(swm.load_model(tmp_path).following(latents, actions), stored.following(latents, actions))
+    assert torch.equal(build_model("dinowm", spec, {"backbone": backbone}).following(latents, actions), latents)
+
+
+def test_tdmpc2_counts_an_episodes_end_as_often_as_it_happens():
+    """With untrained critics every step has the same loss, so the value term shows the steps' weights."""
+    model = build_model("tdmpc2", Spec(vectors={"x": 3}, action_size=1, frameskip=2, has_reward=True), {})
+    clip = {"x": torch.zeros(1, 4, 3), "action": torch.zeros(1, 3, 2), "reward": torch.zeros(1, 3)}
+    going, ending = (model.loss(clip | {"terminated": torch.tensor([[0, 0, end]])})["value"] for end in (0.0, 1.0))
+    # The one clip that holds an end stands for both steps of each of the three blocks.
+    assert (ending / going).item() == pytest.approx((1 + 0.5 + 2 * 1.75) / 1.75, rel=1e-4)
 
 
 def test_model_args_are_typed_and_absurd_ones_refused():
