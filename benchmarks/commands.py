@@ -8,6 +8,7 @@ import tempfile
 import warnings
 from contextlib import chdir, redirect_stdout
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from common import CONFIGS, REFERENCE, megabytes, parser, print_table, timed
@@ -29,11 +30,19 @@ LINES = {
     "testset, 10 scenarios of 50": "testset {suite} {n}.npz --episodes {n}0",
     "evaluate and report, the same": "evaluate {model} out{n} --suite {n}.npz",
     "compare": "compare out{n} out{n} --labels a b --out compared{n}",
+    "collect with scenery, 50 episodes": "collect swm/PushT-v1 scenery{n}.h5 --episodes {n}0 --variation extras",
+    "collect the cube, 5 episodes": "collect swm/OGBCube-v0 cube{n}.h5 --episodes {n} --variation all",
+    "collect an MJCF file with masks, 50": "collect {scene} crane{n}.h5 --episodes {n}0 --env-kwargs {{masks:␣true}}",
+    "export to LeRobot, those 5": "export cube{n}.h5 lerobot{n} --video",
+    "import from LeRobot, the same": "import lerobot{n} recorded{n}.h5",
+    "train on the cube, 10 steps": "train cube{n}.h5 cube{n} --steps {twice}",
+    "train on the recording, 10 steps": "train recorded{n}.h5 recorded{n} --steps {twice}",
 }
 
 
 def spelled(line: str, n: int) -> list[str]:
-    places = {"n": n, "suite": CONFIGS / "suites" / "example.yaml", "model": REFERENCE / "tworoom"}
+    places = {"n": n, "twice": 2 * n, "suite": CONFIGS / "suites" / "example.yaml", "model": REFERENCE / "tworoom"}
+    places["scene"] = Path(__file__).parent / "scenes" / "crane.xml"
     return [word.replace("␣", " ").format(**places) for word in line.split()]
 
 

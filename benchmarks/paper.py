@@ -4,6 +4,7 @@ It runs on the GPU if there is one. Weights are random, which does not change th
 """
 
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Callable
@@ -15,6 +16,9 @@ from common import CONFIGS, milliseconds, parser, print_table, timed
 
 import stable_worldmodel as swm
 
+PRODUCTS = re.compile("mm$|convolution|attention")
+"""The operators that any implementation of these networks must run."""
+HAS_BF16 = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()
 DEVICE, CLOCK = ("cuda", "wall") if torch.cuda.is_available() else ("cpu", "cpu")
 CLIPS = (
     {"lewm": 128, "pldm": 128, "dinowm": 32, "tdmpc2": 256}
@@ -83,18 +87,18 @@ def planner(name: str) -> Callable[[dict[str, int]], Any]:
 
 
 def measure(side: Any) -> dict[str, list[float]]:
-    """Each plans as it does by default. Both train in bf16."""
+    """Each plans as it does by default. Both train in bf16 where the hardware has it."""
     torch.set_num_threads(1)
     return {name: train(side, name) for name in CLIPS} | {name: solve(side, name) for name in SOLVERS}
 
 
 def train(side: Any, name: str) -> list[float]:
-    """Millions of trained parameters, and the seconds of a step."""
+    """Millions of trained parameters, the percentage of a step spent in `PRODUCTS`, and the step's seconds."""
     model, loss = side.learner(name)
     optimizer = torch.optim.AdamW(model.train().parameters(), fused=True)
 
     def step() -> None:
-        with torch.autocast(DEVICE, torch.bfloat16):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=HAS_BF16):
             value = loss()
         optimizer.zero_grad()
         value.backward()
@@ -103,7 +107,16 @@ def train(side: Any, name: str) -> list[float]:
 
     step()
     seconds = milliseconds(step, 4)[CLOCK] / 1000
-    return [sum(weights.numel() for weights in optimizer.state) / 1e6, seconds]
+    return [sum(weights.numel() for weights in optimizer.state) / 1e6, 100 * share_of_products(step), seconds]
+
+
+def share_of_products(step: Callable[[], None]) -> float:
+    with torch.profiler.profile() as profile:
+        step()
+    operators = [each for each in profile.key_averages() if each.key.startswith("aten::")]
+    clock = "self_device_time_total" if DEVICE == "cuda" else "self_cpu_time_total"
+    spent = {each.key: getattr(each, clock) for each in operators}
+    return sum(time for name, time in spent.items() if PRODUCTS.search(name)) / sum(spent.values())
 
 
 def solve(side: Any, name: str) -> list[float]:
@@ -130,8 +143,8 @@ def main() -> None:
         ours, theirs = found[0][name], found[-1][name]
         return [*ours, *theirs, theirs[-1] / ours[-1]] if given.peer else ours
 
-    header = ["Training step", "Clips", "Million parameters", "Seconds"]
-    header += ["Peer's parameters", "Its seconds", "Ratio"] if given.peer else []
+    header = ["Training step", "Clips", "Million parameters", "Products %", "Seconds"]
+    header += ["Peer's parameters", "Its products %", "Its seconds", "Ratio"] if given.peer else []
     print_table(header, [[name, clips, *beside(name)] for name, clips in CLIPS.items()])
     header = ["Plan", "Samples", "Seconds"] + (["Peer's", "Ratio"] if given.peer else [])
     print_table(header, [[name, given["num_samples"], *beside(name)] for name, given in SOLVERS.items()])
