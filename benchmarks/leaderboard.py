@@ -42,7 +42,11 @@ def train(name: str, model: str, out: Path) -> Path:
     data = out / name / "data.h5"
     training: dict[str, Any] = {"data": data, "num_workers": 0}
     brief = {"suite": {"seed": 1000, "budget": 5}, "episodes": 2}
-    swm.run(BOARDS[name].env, folder, model=model, collect={"out": data}, train=training, evaluate=brief)
+    collecting: dict[str, Any] = {"out": data}
+    if MODELS[model].copes_with_colors_alone:  # it gets the others' data all the same
+        recipe = swm.World(BOARDS[name].env).envs.recipe
+        collecting |= {"variation": list(recipe.variation), "variation_mix": recipe.variation_mix}
+    swm.run(BOARDS[name].env, folder, model=model, collect=collecting, train=training, evaluate=brief)
     return folder / "model"
 
 

@@ -14,6 +14,7 @@ from stable_worldmodel.data.reader import EpisodeReader
 from stable_worldmodel.envs.base import Simulator
 from stable_worldmodel.evaluation import OODEvaluator, evaluate
 from stable_worldmodel.evaluation.commands import check_evaluation
+from stable_worldmodel.evaluation.standard import color_factors
 from stable_worldmodel.experiment.collecting import collect
 from stable_worldmodel.trainers import check_training, preflight, train
 from stable_worldmodel.variation import CHOICES, Variation
@@ -83,6 +84,11 @@ def phases_of(run: Arguments) -> Phases:
     data = folder / "data.h5"
     model = folder / "model"
 
+    training: dict[str, Any] = {"data": data, "out": model}
+    training |= picked("model", "restyle", "steps", "seed", "device", "overwrite", "progress")
+    training |= arguments_for(train, run["train"], "argument of train")
+    kind = preflight.model_kind(check_training(**training))
+
     collecting = {"out": data, **picked("env", "image_shape", "seed", "overwrite", "progress")}
     collecting |= {name: value for name, value in picked("episodes", "variation").items() if value is not None}
     collecting |= arguments_for(collect, run["collect"], "argument of collect")
@@ -92,26 +98,21 @@ def phases_of(run: Arguments) -> Phases:
         collecting.setdefault("max_episode_steps", recipe.episode_length)
         draws_the_usual = bool(world.image_shape) and "variation" not in collecting
         space = world.envs.variation_space
-        if draws_the_usual:
+        if draws_the_usual and kind.copes_with_colors_alone:
+            collecting["variation"] = color_factors(space)
+        elif draws_the_usual:
             collecting["variation"] = list(recipe.variation)
             collecting.setdefault("variation_mix", recipe.variation_mix)
         can_be_redrawn = isinstance(world.envs, Simulator) and not collecting.get("shifts")
 
-    training: dict[str, Any] = {"data": data, "out": model}
-    training |= picked("model", "restyle", "steps", "seed", "device", "overwrite", "progress")
-    training |= arguments_for(train, run["train"], "argument of train")
     reads_the_frames = not training.get("observations")
-    if draws_the_usual and can_be_redrawn and reads_the_frames and training["restyle"] and _learns_scenery(training):
+    if draws_the_usual and can_be_redrawn and reads_the_frames and training["restyle"] and kind.learns_scenery:
         training.setdefault("restyle_factors", _unchosen_appearance(space, collecting))
 
     evaluating = {"model": model, "out": folder, "episodes": run["test_episodes"]}
     evaluating |= picked("suite", "device", "progress")
     evaluating |= arguments_for(evaluate, run["evaluate"], "argument of evaluate")
     return Phases(collecting, training, evaluating)
-
-
-def _learns_scenery(training: Arguments) -> bool:
-    return preflight.model_kind(check_training(**training)).learns_scenery
 
 
 def _unchosen_appearance(space: spaces.Dict, collecting: Arguments) -> list[str]:

@@ -34,7 +34,7 @@ def run(
         out: the folder for everything.
         episodes: how many to collect; by default what suits the env.
         variation: the factors to draw. By default, with pixels, the env's colours, geometry and physics, and for the
-            default model its scenery too; without pixels, nothing.
+            default model its scenery too; for `parts` the colours alone; without pixels, nothing.
         image_shape: one side or (height, width); `auto` is the env's choice, and null uses state vectors.
         model: as for `train`.
         restyle: show every training frame in a fresh appearance.

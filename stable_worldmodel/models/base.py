@@ -37,6 +37,7 @@ class WorldModel(nn.Module):
         caches_canonical: whether `cache` reads the canonical images instead of the observed ones.
         caches_segments: whether it reads their segments instead.
         former_defaults: for each argument that was added later, the value that a folder without it stands for.
+        copes_with_colors_alone: whether `swm run` draws nothing but colours for it.
         learns_scenery: whether `swm run` restyles its frames with textures, distractors and the like too.
         card: how the model was made, as its folder stores it.
     """
@@ -50,6 +51,7 @@ class WorldModel(nn.Module):
     reads_images: ClassVar[bool] = True
     default_heads: ClassVar[tuple[str, ...]] = ()
     learns_scenery: ClassVar[bool] = False
+    copes_with_colors_alone: ClassVar[bool] = False
     former_defaults: ClassVar[Mapping[str, Any]] = MappingProxyType({})
     caches_canonical: ClassVar[bool] = False
     caches_segments = False

@@ -111,6 +111,7 @@ class PartsModel(SteppingModel):
     """
 
     default_heads = ("proposal", "temporal", "decoder")
+    copes_with_colors_alone = True
     plan = MappingProxyType({"num_samples": 64, "n_steps": 4, "topk": 8, "var_scale": 0.7})
     caches_canonical = True
     weights: Tensor

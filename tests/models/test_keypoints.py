@@ -117,6 +117,9 @@ def test_run_restyles_with_scenery_unless_the_user_has_chosen_what_varies(tmp_pa
     usual = restyled("usual", collect={"variation_values": {"light.color": "pink"}})
     assert {"agent.color", "background.image", "camera.roll"} <= usual and "light.color" not in usual
     assert restyled("chosen", variation="agent.color") == {"agent.color"}
+    assert all(key.endswith("color") for key in restyled("parts", model="parts"))
+    with EpisodeReader(tmp_path / "parts" / "data.h5") as stored:
+        assert len(np.unique(stored.factors()["wall.thickness"])) == 1
 
 
 @pytest.mark.parametrize("shape", [(16, 48), (48, 16)])
