@@ -37,6 +37,8 @@ LINES = {
     "import from LeRobot, the same": "import lerobot{n} recorded{n}.h5",
     "train on the cube, 10 steps": "train cube{n}.h5 cube{n} --steps {twice}",
     "train on the recording, 10 steps": "train recorded{n}.h5 recorded{n} --steps {twice}",
+    "grid, two runs of 50 episodes": "grid --out grid{n} --grid {{seed:␣[0,1]}} "
+    "--base {{episodes:␣{n}0,steps:␣{twice},suite:␣{suite},test_episodes:␣{n}}}",
 }
 
 
