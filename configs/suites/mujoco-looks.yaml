@@ -1,5 +1,4 @@
-# swm evaluate --model runs/fetch/model --suite configs/suites/mujoco-looks.yaml --out runs/looks   (--env names another)
-env: swm/FetchPush-v3
+# swm run my_scene.xml --suite configs/suites/mujoco-looks.yaml --out runs/looks   (for any MuJoCo env)
 episodes: 50
 lenient: true
 scenarios:

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -81,7 +82,8 @@ def test_the_manual_builds_as_a_site(tmp_path):
 def test_suites_can_be_drawn():
     (documented,) = blocks(ROOT / "docs" / "evaluation.md", "yaml")
     for source in (parse_yaml(documented, "the page"), *ROOT.glob("configs/suites/*.yaml")):
-        assert len(TestSet.draw(Suite.load(source).resized(2, None)).suite.scenarios) > 1
+        suite = Suite.load(source).resized(2, None)
+        assert len(TestSet.draw(replace(suite, env=suite.env or "swm/Reacher-v1")).suite.scenarios) > 1
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/models/*.yaml")), ids=lambda path: path.stem)
