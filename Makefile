@@ -1,6 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 EXTRAS := dev,docs,warp,robotics,dmc,ogbench,dino,minari,recordings,lance,dask
 
 .PHONY: demo test install docs bench gpu-check

@@ -1,11 +1,11 @@
 """Every `swm` command and its Python twin, on a small input and on ten times that, with peak memory."""
 
 import io
-import os
 import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Iterator
 from contextlib import chdir, redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -48,14 +48,21 @@ def spelled(line: str, n: int) -> list[str]:
     return [word.replace("␣", " ").format(**places) for word in line.split()]
 
 
+WATCHER = """
+import os, subprocess, sys, time
+started = time.perf_counter()
+child = subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+_, status, usage = os.wait4(child.pid, 0)
+print(time.perf_counter() - started, usage.ru_maxrss)
+sys.exit(bool(status))
+"""
+"""A small process in between, since a child's peak memory starts at its parent's."""
+
+
 def process(*command: str) -> list[float]:
     """Seconds and peak megabytes."""
-    with timed() as seconds:
-        child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"Failed: {command}")
-    return [seconds["wall"], megabytes(usage)]
+    seconds, peak = map(float, subprocess.check_output([sys.executable, "-c", WATCHER, *command]).split())
+    return [seconds, megabytes(peak)]
 
 
 def call(words: list[str]) -> float:
@@ -65,20 +72,31 @@ def call(words: list[str]) -> float:
     return seconds["wall"]
 
 
+def rows(peer: str | None, folder: Path) -> Iterator[list[Any]]:
+    command = partial(process, sys.executable, "-m", "stable_worldmodel")
+    no_more = [None] * 4
+    for name, python in {"import": sys.executable, "import, the peer": peer}.items():
+        if python:
+            with chdir(folder):
+                yield [name, *process(python, "-c", "import stable_worldmodel"), *no_more]
+    for line in ("--help", "train --help", "envs", "fovs Hopper-v5"):
+        yield [f"swm {line}", *command(*line.split()), *no_more]
+
+    warming, of_processes, of_calls = (tempfile.mkdtemp(dir=folder) for _ in range(3))
+    for name, line in LINES.items():
+        sizes = [spelled(line, 5), spelled(line, 50)]
+        with chdir(warming):  # imports and compiles
+            call(sizes[0])
+        with chdir(of_processes):
+            row = [f"swm {name}", *command(*sizes[0]), *command(*sizes[1])]
+        with chdir(of_calls):
+            yield [*row, *map(call, sizes)]
+    with chdir(folder):
+        yield ["swm run", *command("run"), *no_more]
+
+
 if __name__ == "__main__":
-    peer, command = parser(__doc__).parse_args().peer, partial(process, sys.executable, "-m", "stable_worldmodel")
     warnings.filterwarnings("ignore", ".*collapsed")
-    rows: dict[str, list[Any]] = {}
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        for name, python in {"import": sys.executable, "import, the peer": peer}.items():
-            rows |= {name: process(python, "-c", "import stable_worldmodel")} if python else {}
-        rows |= {f"swm {line}": command(*line.split()) for line in ("--help", "train --help", "envs", "fovs Hopper-v5")}
-        rows |= {
-            f"swm {name}": command(*spelled(line, 5)) + command(*spelled(line, 50)) for name, line in LINES.items()
-        }
-        rows["swm run"] = command("run")
-    for sizes in ([5], [5, 50]):  # the first round does the imports
-        with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            called = {f"swm {name}": [call(spelled(line, n)) for n in sizes] for name, line in LINES.items()}
     header = ["Command", "Seconds", "Peak MB", "Ten times the input", "Peak MB", "From Python", "Ten times"]
-    print_table(header, [[name, *found, *called.get(name, [None] * 4)] for name, found in rows.items()])
+    with tempfile.TemporaryDirectory() as temporary:
+        print_table(header, rows(parser(__doc__).parse_args().peer, Path(temporary)))

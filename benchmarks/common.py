@@ -47,11 +47,11 @@ def peak_megabytes() -> float:
         return float("nan")
     import resource
 
-    return megabytes(resource.getrusage(resource.RUSAGE_SELF))
+    return megabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 
-def megabytes(usage: Any) -> float:
-    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+def megabytes(maxrss: float) -> float:
+    return maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
