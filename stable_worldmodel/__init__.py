@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from stable_worldmodel.trainers import train as train
     from stable_worldmodel.world import World as World
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 spin_briefly()
 
