@@ -21,6 +21,10 @@ TEST_BIT = 1 << 62
 """Set in the seed of every test episode and of no collected one."""
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_MANTISSA = np.uint64(2**52 - 1)
+_ONE = np.float64(1).view(np.uint64)
+_BLOCK = 512
+_STRIDES = np.arange(_BLOCK, dtype=np.uint64) * _GOLDEN
 
 
 @lru_cache(maxsize=4096)
@@ -116,10 +120,17 @@ def _unit(bits: np.uint64) -> float:
 
 
 @njit(inline="always")
+def _signed_unit(bits: np.uint64) -> float:
+    """Exactly `2 * _unit(bits) - 1`. It is put together from bits, since AVX2 cannot convert 64-bit integers."""
+    one_to_two = np.uint64(bits >> np.uint64(11) & _MANTISSA | _ONE).view(np.float64)
+    return float(one_to_two - (1.0 if np.int64(bits) < 0 else 2.0))
+
+
+@njit(inline="always")
 def _normal(bits: np.uint64) -> float:
     while True:
         layer = np.int64(bits & np.uint64(255))
-        x = (2 * _unit(bits) - 1) * _EDGES[layer]
+        x = _signed_unit(bits) * _EDGES[layer]
         if abs(x) < _EDGES[layer + 1]:
             return x
         bits = _mix(bits + _GOLDEN)
@@ -135,34 +146,29 @@ def _normal(bits: np.uint64) -> float:
 
 
 @njit(error_model="numpy")
-def _fill_normal(out: np.ndarray, base: np.uint64, offset: float, scale: float, outside: np.ndarray) -> None:
-    """Nearly every draw lies inside its layer. Those are made in a loop that vectorizes, and the rest again."""
-    any_outside = outside.view(np.uint64)  # eight flags at a time
-    for first in range(0, len(out), len(outside)):
-        block = out[first : first + len(outside)]
-        start = base + np.uint64(first) * _GOLDEN
-        for j in range(len(block)):
-            bits = _mix(start + np.uint64(j) * _GOLDEN)
-            layer = bits & np.uint64(255)
-            x = (2 * _unit(bits) - 1) * _EDGES[layer]
-            outside[j] = abs(x) >= _EDGES[layer + np.uint64(1)]
-            block[j] = offset + scale * x
-        for group in range(0, len(block), 8):
-            if any_outside[group // 8]:
-                for j in range(group, min(group + 8, len(block))):
-                    if outside[j]:
-                        block[j] = offset + scale * _normal(_mix(start + np.uint64(j) * _GOLDEN))
+def _fill_normal(block: np.ndarray, start: np.uint64, offset: float, scale: float, words: np.ndarray) -> None:
+    """Nearly every draw lies inside its layer. Those are made in loops that vectorize, and the rest again."""
+    for j in range(len(block)):
+        words[j] = _mix(start + _STRIDES[j])
+    for j in range(len(block)):
+        layer = words[j] & np.uint64(255)
+        x = _signed_unit(words[j]) * _EDGES[layer]
+        block[j] = offset + scale * x if abs(x) < _EDGES[layer + np.uint64(1)] else np.nan
+    for j in range(len(block)):
+        if np.isnan(block[j]):
+            block[j] = offset + scale * _normal(words[j])
 
 
 @kernel
 def _fill(out: np.ndarray, bases: np.ndarray, count: int, normal: bool, offset: float, scale: float) -> None:
     size = len(out) // max(len(bases), 1)
-    flags = np.zeros(512, np.uint8)
+    words = np.empty(_BLOCK, np.uint64)
     for i in range(len(bases)):
         base = _mix(_mix(np.uint64(bases[i])) + np.uint64(count) * _GOLDEN)
         row = out[i * size : (i + 1) * size]
         if normal:
-            _fill_normal(row, base, offset, scale, flags)
+            for first in range(0, size, _BLOCK):
+                _fill_normal(row[first : first + _BLOCK], base + np.uint64(first) * _GOLDEN, offset, scale, words)
         else:
             for j in range(size):
                 row[j] = offset + scale * _unit(_mix(base + np.uint64(j) * _GOLDEN))

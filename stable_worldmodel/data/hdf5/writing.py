@@ -18,7 +18,7 @@ from stable_worldmodel.data.provenance import Header
 from stable_worldmodel.episode import Episodes
 
 EPISODE_NUMBERS = ("ep_idx", "episode_idx")
-_BUFFERED_BYTES = 2**22
+_BUFFERED_BYTES = 2**25
 
 
 def pack(episodes: Episodes) -> Episodes:
