@@ -2,7 +2,7 @@
 
 1. An Agent wraps the model or policy.
 2. An EpisodeSource holds a TestSet, and turns each of its scenarios into Rollouts, live or from a recording.
-3. Each Metric computes a value per episode from those. The Measurer gathers them.
+3. Each Metric computes a value per episode from those. The Measurer gathers them, on several cores if that pays.
 4. The Summarizer makes estimates of the values. These are the Results, from which `report` makes tables and a page.
 """
 
@@ -11,6 +11,7 @@ import inspect
 import json
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
@@ -30,8 +31,9 @@ from stable_worldmodel.evaluation.metrics import BUILT_IN, Metric, added_metrics
 from stable_worldmodel.evaluation.outputs import evaluation_folder, write_evaluation
 from stable_worldmodel.evaluation.pictures import Pictures
 from stable_worldmodel.evaluation.results import Protocol, Results
+from stable_worldmodel.evaluation.sharing import measure_all
 from stable_worldmodel.evaluation.sources.choosing import Request, in_its_env, open_source
-from stable_worldmodel.evaluation.suite import Suite, located
+from stable_worldmodel.evaluation.suite import Suite
 from stable_worldmodel.evaluation.summarizing import Summarizer, summary
 from stable_worldmodel.models import needs_action_statistics
 from stable_worldmodel.models.adopted import AwaitingEnv
@@ -141,18 +143,20 @@ class OODEvaluator:
         measurer = Measurer(self.source, metrics, self.batch_size)
         # Nothing tells whether a plain policy is still the same one, so its runs start afresh.
         kept = self._progress_folder(keep_in) if keep_in and self.agent.model else None
-        measurements = []
-        with progress_bar("Evaluating", len(self.indices), self.progress) as advance:
-            for index in self.indices:
-                path = kept and kept / f"{index}.npz"
-                if path and path.exists():
-                    measurements.append(Measurement.load(path))
-                else:
-                    with located(f"Scenario {self.testset.suite.scenarios[index].name!r}"):
-                        measurements.append(measurer.measure(index))
-                    if path:
-                        measurements[-1].save(path)
+        paths = {index: kept / f"{index}.npz" for index in self.indices} if kept else {}
+        done = {index: Measurement.load(path) for index, path in paths.items() if path.exists()}
+        waiting = [index for index in self.indices if index not in done]
+        with (
+            progress_bar("Evaluating", len(self.indices), self.progress) as advance,
+            closing(measure_all(measurer, waiting)) as measured,
+        ):
+            advance(len(done))
+            for index, measurement in zip(waiting, measured, strict=True):
+                done[index] = measurement
+                if kept:
+                    measurement.save(paths[index])
                 advance(1)
+        measurements = [done[index] for index in self.indices]
         return self._results(metrics, measurements), [measurement.pictures for measurement in measurements]
 
     def forget_progress(self, folder: Path) -> None:

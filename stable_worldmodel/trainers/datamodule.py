@@ -163,7 +163,8 @@ class WorldDataModule(L.LightningDataModule):
     def cache_latents(self, model: WorldModel, clips: int, progress: bool = False) -> None:
         """Encode enough episodes for cached stages that draw `clips` clips, unless that has been done."""
         if self._cached_model is not model:
-            consumer = self._consumer(model.device, makes_images=bool(self.spec.images))
+            makes_images = bool(self.spec.images)
+            consumer = self._consumer(model.device, makes_images, model_is_idle=model.caches_segments)
             cache_latents(self.sampler, model, clips, consumer, progress)
             self._cached_model = model
 
@@ -183,13 +184,13 @@ class WorldDataModule(L.LightningDataModule):
         self._loaders[split] = ClipLoader(self.sampler, layout, split, self.clips_per_process, consumer, length, stream)
         return self._loaders[split]
 
-    def _consumer(self, device: torch.device, makes_images: bool) -> Consumer:
+    def _consumer(self, device: torch.device, makes_images: bool, model_is_idle: bool = False) -> Consumer:
         """Only images gain from more than one thread, since the rest of a batch holds the GIL."""
         if self.num_workers is not None:
             return Consumer(device, workers=self.num_workers)
         own_cores = cores() // (self.trainer.num_devices if self.trainer else 1)
         most_workers = _MOST_WORKERS if makes_images else 1
-        if device.type == "cpu":
+        if device.type == "cpu" and not model_is_idle:
             return Consumer(device, workers=min(own_cores // 2, most_workers), spares_cores=True)
         return Consumer(device, workers=min(max(own_cores - 1, 2), most_workers))
 

@@ -12,6 +12,7 @@ from stable_worldmodel.world import batches, processes
 SCRIPT = """
 import os, pathlib, sys, time
 import gymnasium as gym, numpy as np, stable_worldmodel as swm
+from stable_worldmodel._internal import helpers
 from stable_worldmodel.world import processes
 
 print("the script ran")
@@ -40,12 +41,12 @@ class Mine(gym.Env):
 gym.register("Mine-v0", Mine)
 swm.collect("Mine-v0", FOLDER / "one.h5", 400, max_episode_steps=3, workers=1)
 
-is_ready = processes._Helper.is_ready
+is_ready = helpers._Helper.is_ready
 def wait_until_started(helper):
-    while helper._process.poll() is None and not (helper._folder / "ready").exists():
+    while helper.process.poll() is None and not (helper.folder / "ready").exists():
         time.sleep(0.01)
     return is_ready(helper)
-processes._Helper.is_ready = wait_until_started
+helpers._Helper.is_ready = wait_until_started
 swm.collect("Mine-v0", FOLDER / "two.h5", 400, max_episode_steps=3, workers=2)
 """
 

@@ -1,7 +1,7 @@
 """What the evaluator asks of a source of episodes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -79,6 +79,10 @@ class EpisodeSource(ABC):
 
     def world_settings(self) -> WorldSettings | None:
         return None
+
+    def for_another_process(self) -> Callable[[], EpisodeSource]:
+        """What makes a source with the same rollouts there. Only one that `acts` is slow enough to need it."""
+        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027 (a source may hold nothing)
         """Let go of the env or the file."""

@@ -1,6 +1,7 @@
 """Test episodes that run in an env."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 
@@ -19,10 +20,12 @@ from stable_worldmodel.evaluation.rollouts import Rollout, Trajectories
 from stable_worldmodel.evaluation.sources.base import EpisodeSource
 from stable_worldmodel.evaluation.staging import Starts, batch_size, batches
 from stable_worldmodel.evaluation.testsets import TestSet
+from stable_worldmodel.planning import WorldModelPolicy, ceiling_policy
 from stable_worldmodel.policy import BasePolicy, DoNothingPolicy, RandomPolicy, ReplayPolicy
 from stable_worldmodel.shifts import is_image
 from stable_worldmodel.variation import take
 from stable_worldmodel.world import World
+from stable_worldmodel.world.playing import Job
 from stable_worldmodel.wrapper.default import flatten
 
 _PICTURE_SHAPE = (96, 96)
@@ -87,6 +90,11 @@ class LiveSource(EpisodeSource):
 
     def world_settings(self) -> WorldSettings:
         return replace(self.world.to_settings(), shifts=())
+
+    def for_another_process(self) -> Callable[[], LiveSource]:
+        self.world.set_shifts([])
+        agent = copy.deepcopy(self.agent, {id(self.env): None})  # an env may hold pointers
+        return partial(_made_anew, agent, self.testset, Job.of(self.world, None), "ceiling" in self._baselines)
 
     def close(self) -> None:
         self.world.close()
@@ -225,6 +233,12 @@ class LiveSource(EpisodeSource):
     @property
     def _picture_shape(self) -> tuple[int, int]:
         return self.world.image_shape or _PICTURE_SHAPE
+
+
+def _made_anew(agent: Agent, testset: TestSet, job: Job, has_ceiling: bool) -> LiveSource:
+    assert isinstance(agent.policy, WorldModelPolicy)
+    ceiling = ceiling_policy(agent.policy, job.settings) if has_ceiling else None
+    return LiveSource(agent, testset, job.make_world(), ceiling=ceiling)
 
 
 def agent_entries(agent: Agent, world: World) -> list[Entry]:
