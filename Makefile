@@ -1,6 +1,9 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# pip compiles on one core. Left uncompiled where Python may write no bytecode, every command starts seconds later.
+# Some packages ship files that are not valid Python, hence the `|| true`.
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib stable_worldmodel || true
 EXTRAS := dev,docs,warp,robotics,dmc,ogbench,dino,minari,recordings,lance,dask
 
 .PHONY: demo test install docs bench gpu-check
@@ -36,10 +39,12 @@ $(BIN)/python:
 .venv/.base: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv; the first time, this takes a few minutes."
 	$(PIP) --editable .
+	@$(COMPILE)
 	@touch $@
 
 .venv/.all: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing every extra into .venv; the first time, this takes a few minutes."
 	$(PIP) --editable ".[$(EXTRAS)]"
 	$(PIP) --no-deps dm-control ogbench
+	@$(COMPILE)
 	@touch $@ .venv/.base

@@ -23,11 +23,17 @@ def parser(about: str | None) -> argparse.ArgumentParser:
 
 @contextmanager
 def timed() -> Iterator[dict[str, float]]:
-    """Yields a dict that afterwards holds the block's `wall` seconds, and `cpu` seconds of all threads."""
+    """Yields a dict that afterwards holds the block's `wall` seconds, and `cpu` seconds of all threads and helpers."""
     result: dict[str, float] = {}
-    cpu, wall = time.process_time(), time.perf_counter()
+    cpu, wall = _cpu_seconds(), time.perf_counter()
     yield result
-    result.update(cpu=time.process_time() - cpu, wall=time.perf_counter() - wall)
+    result.update(cpu=_cpu_seconds() - cpu, wall=time.perf_counter() - wall)
+
+
+def _cpu_seconds() -> float:
+    """A child process counts once it has ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
 def milliseconds(call: Callable[[], Any], at_least: float = 0.3) -> dict[str, float]:

@@ -3,7 +3,7 @@
     python benchmarks/evaluation.py --against ../stable_worldmodel-0.2.0 --episodes 10
 
 Both sides run the other checkout's models on its standard suites, with replayed goals, so they do the same work.
-The last row of each env is this version's own standard suite, which has more scenarios.
+Two more rows give this version's own model: on those suites, and on its own, which have more scenarios.
 """
 
 import argparse
@@ -62,9 +62,14 @@ def main() -> None:
             frozen = f"{name}.npz"
             drawing = ["testset", ENVS[name], "--out", frozen, "--episodes", given.episodes]
             under(other, folder, "-m", "stable_worldmodel", *drawing)
-            cases = {"other": (other, frozen), "this": (HERE, frozen), "this, own suite": (HERE, "-")}
-            for number, (label, (checkout, suite)) in enumerate(cases.items()):
-                words = ["job", other / "models" / name, suite, given.episodes, f"{name}-{number}", given.precision]
+            cases = {
+                "other": (other, other, frozen),
+                "this": (HERE, other, frozen),
+                "this, own model": (HERE, HERE, frozen),
+                "this, own model and suite": (HERE, HERE, "-"),
+            }
+            for number, (label, (checkout, owner, suite)) in enumerate(cases.items()):
+                words = ["job", owner / "models" / name, suite, given.episodes, f"{name}-{number}", given.precision]
                 figures = json.loads(under(checkout, folder, Path(__file__).resolve(), *words).splitlines()[-1])
                 rows.append([ENVS[name], label, *figures])
     print_table(["Env", "Version", "Scenarios", "Set-up, CPU s", "Run and report, CPU s", "Wall s in all"], rows)

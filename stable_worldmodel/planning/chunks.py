@@ -21,12 +21,13 @@ class _Budget:
     """Small models need many rows to keep a device busy. Beyond that, more only lengthen the last chunk's padding.
 
     Attributes:
+        episodes: the counts to choose from. They divide the usual numbers of test episodes, which then need no padding.
         work: multiply-adds of one prediction step over all rows.
         memory: bytes; an accelerator has a quarter of its own.
     """
 
     rows: int
-    episodes: int
+    episodes: tuple[int, ...]
     work: float
     memory: int
 
@@ -49,9 +50,9 @@ class ChunkSizes:
 def chunk_sizes(model: WorldModel, planner: Planner) -> ChunkSizes:
     memory = memory_of(model.device)
     if model.device.type == "cpu":
-        budget = _Budget(rows=1600, episodes=50, work=4e8, memory=2**29)
+        budget = _Budget(rows=1600, episodes=(2, 5, 10, 50), work=8e8, memory=2**29)
     else:
-        budget = _Budget(rows=32_000, episodes=25, work=4e10, memory=memory // 4)
+        budget = _Budget(rows=32_000, episodes=(2, 5, 10, 25), work=4e10, memory=memory // 4)
 
     samples = planner.solver.num_samples if planner.searches(model) else 1
     plan_bytes = _LIVE_PLANS * _FLOAT * samples * planner.config.horizon * model.spec.block_size
@@ -65,8 +66,9 @@ def chunk_sizes(model: WorldModel, planner: Planner) -> ChunkSizes:
     rows_in_memory = max(budget.memory // _row_bytes(model, planner), 1)
     tokens_per_frame = max(model.tokens_per_step // model.history, 1)
     rows_of_work = int(budget.work // (1 + weights * tokens_per_frame))
-    episodes = min(budget.rows, rows_of_work, rows_in_memory) // samples
-    return ChunkSizes(episodes=min(max(episodes, 1), budget.episodes), rows=rows_in_memory, padded=weights > 0)
+    fitting = min(budget.rows, rows_of_work, rows_in_memory) // samples
+    episodes = max((count for count in budget.episodes if count <= fitting), default=1)
+    return ChunkSizes(episodes=episodes, rows=rows_in_memory, padded=weights > 0)
 
 
 def _row_bytes(model: WorldModel, planner: Planner) -> int:
