@@ -3,15 +3,18 @@
 With --gallery, draws the picture of the pixel shifts instead.
 """
 
+import os
 import tempfile
 from pathlib import Path
 
 import gymnasium as gym
+import h5py
 import numpy as np
 from common import REFERENCE, parser, print_table, timed
 from PIL import Image, ImageDraw
 
 import stable_worldmodel as swm
+from stable_worldmodel._internal.streams import Streams
 from stable_worldmodel.shifts import Pipeline
 
 PIXEL_SHIFTS = [
@@ -67,7 +70,7 @@ def hopper(rounds: int = 15, steps: int = 2000) -> None:
 
 
 def recording(episodes: int = 300) -> None:
-    """`swm shift` with `gauss`, beside collecting the same file."""
+    """`swm shift` with `gauss`, beside collecting the same file and beside the two parts that it cannot skip."""
     noise = [swm.ShiftSpec("observation", "gauss", {"sigma": 12})]
     rows = []
     for name in ("swm/PushT-v1", "swm/TwoRoom-v1"):
@@ -76,9 +79,33 @@ def recording(episodes: int = 300) -> None:
                 with timed() as collecting:
                     clean = swm.collect(name, Path(folder, "clean.h5"), count)
                 with timed() as shifting:
-                    swm.data.shift_dataset(clean, Path(folder, "noisy.h5"), noise)
-        rows.append([name, collecting["cpu"], shifting["cpu"], shifting["cpu"] / collecting["cpu"]])
-    print_table([f"{episodes} episodes", "Collecting, CPU-seconds", "Shifting", "Ratio"], rows)
+                    noisy = swm.data.shift_dataset(clean, Path(folder, "noisy.h5"), noise)
+                megabytes = [path.stat().st_size / 1e6 for path in (clean, noisy)]
+                floors = [drawing_seconds(noisy), writing_seconds(noisy)]
+        rows.append(
+            [name, *megabytes, collecting["cpu"], shifting["cpu"], shifting["cpu"] / collecting["cpu"], *floors]
+        )
+    header = ["Clean MB", "Noisy MB", "Collecting", "Shifting", "Ratio", "Drawing alone", "Writing alone"]
+    print_table([f"CPU-seconds, {episodes} episodes", *header], rows)
+
+
+def drawing_seconds(path: Path) -> float:
+    """For a normal number for each level of each frame."""
+    with h5py.File(path) as file:
+        frames, *shape = file["pixels"].shape
+    rng = Streams(range(4), "noise")
+    with timed() as clock:
+        for _ in range(frames // len(rng)):
+            rng.normal(0.0, 12.0, tuple(shape))
+    return clock["cpu"]
+
+
+def writing_seconds(path: Path) -> float:
+    content = path.read_bytes()
+    with timed() as clock, path.with_suffix(".copy").open("wb", buffering=0) as file:
+        file.write(content)
+        os.fsync(file.fileno())
+    return clock["cpu"]
 
 
 def frames_per_second(mode: str, params: dict, side: int, batch: int, frames: int) -> float:

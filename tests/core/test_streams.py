@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pytest
 
 from stable_worldmodel._internal.streams import Streams

@@ -6,7 +6,7 @@ import torch
 from stable_worldmodel.models import Probe, losses
 from stable_worldmodel.models.layers import BatchNorm, resize
 from stable_worldmodel.models.nn import distributed
-from stable_worldmodel.models.nn.transformer import attend
+from stable_worldmodel.models.nn.transformer import FrameCausal, attend
 from stable_worldmodel.models.running import choose_device
 
 
@@ -42,15 +42,22 @@ def test_dreamers_two_hot_gives_the_true_mean_of_a_rare_large_reward():
     assert losses.symexp_two_hot_value(torch.zeros(255)) == 0
 
 
-def test_attention_agrees_on_either_side_of_its_switches():
+@pytest.mark.parametrize(("frames", "per_frame"), [(4, 1), (5, 1), (3, 4), (3, 64)])
+@pytest.mark.parametrize("kept", [slice(None), slice(-64, None), slice(1, 100), slice(None, None, 2)])
+@pytest.mark.parametrize("training", ["no", "bf16", "dropout"])
+def test_attention_sees_no_later_frame_on_either_side_of_its_switches(frames, per_frame, kept, training):
     torch.manual_seed(0)
-    query, key, value = torch.randn(3, 2, 5, 2, 8)
-    causal = torch.ones(5, 5, dtype=torch.bool).tril()
-    short = attend(query[:, :4], key[:, :4], value[:, :4], causal[:4, :4], dropout=0.0)
-    fused = attend(query, key, value, causal, dropout=0.0)
-    torch.testing.assert_close(short, fused[:, :4])
-    halved = attend(query.bfloat16().requires_grad_(), key.bfloat16(), value.bfloat16(), causal, dropout=0.0)
-    torch.testing.assert_close(halved.float(), fused, atol=0.03, rtol=0)
+    parts = torch.randn(3, 2, frames * per_frame, 2, 8)
+    frame = torch.arange(frames).repeat_interleave(per_frame)
+    expected = torch.nn.functional.scaled_dot_product_attention(*parts.transpose(2, 3), frame[:, None] >= frame)
+
+    parts = parts.bfloat16() if training == "bf16" else parts
+    query, key, value = parts.requires_grad_(training != "no")
+    attended = attend(
+        query[:, kept], key, value, FrameCausal(per_frame)[kept], dropout=1e-12 if training == "dropout" else 0.0
+    )
+    tolerance = 0.05 if training == "bf16" else 1e-5
+    torch.testing.assert_close(attended.float(), expected.transpose(1, 2)[:, kept], atol=tolerance, rtol=0)
 
 
 def test_batch_norm_over_two_ranks_equals_one_process_and_exchanges_only_moments(monkeypatch):

@@ -342,3 +342,10 @@ def test_true_simulator_has_zero_prediction_error(env):
     for scenario in swm.OODEvaluator(SimulatorModel(env), suite, plan={"n_steps": 1}).run()["scenarios"]:
         assert scenario["metrics"]["prediction_error"]["mean"] == 0
         assert scenario["floors"]["nothing_moves"]["prediction_error"]["mean"] > 10
+
+
+@pytest.mark.parametrize("samples", [1, 64, 100, 300, 1000])
+def test_the_usual_numbers_of_test_episodes_need_no_padding(root, samples):
+    model = swm.load_model(root / "models/pusht")
+    planner = planner_for(model, None, None, None, {"num_samples": samples, "topk": 1, "n_elite_keep": 0})
+    assert 50 % chunks.chunk_sizes(model, planner).episodes == 0

@@ -1,6 +1,7 @@
 """Transformer blocks, a frame-causal transformer and a vision transformer."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from einops import rearrange
@@ -14,15 +15,34 @@ KeyValueCache = list[Tensor]
 
 ALL_TOKENS = slice(None)
 _FEW_TOKENS = 4
+_LARGE_FRAME = 64  # tokens
 _SCORES_AT_ONCE = 2**20
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> Tensor:
-    """Attention over (batch, tokens, heads, size). `mask` is (queries, keys), and true where one may see the other.
+@dataclass(frozen=True)
+class FrameCausal:
+    """The mask under which no frame sees a later one. Like a tensor, it can be cut to some of the queries."""
+
+    per_frame: int
+    queries: slice = ALL_TOKENS
+
+    def __getitem__(self, queries: slice) -> FrameCausal:
+        return FrameCausal(self.per_frame, queries)
+
+
+Mask = Tensor | FrameCausal | None
+"""A tensor is (queries, keys), and true where one may see the other."""
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Mask, dropout: float) -> Tensor:
+    """Attention over (batch, tokens, heads, size).
 
     Torch's fused kernel is built for long sequences. On a window of a few frames it costs more than all the
-    weights, and in bf16 on a CPU its gradient takes three times that of plain products which stay in the cache.
+    weights. On a CPU it has no dropout, and in bf16 its gradient takes three times that of plain products which
+    stay in the cache.
     """
+    if isinstance(mask, FrameCausal):
+        return _attend_causally(query, key, value, mask, dropout)
 
     def weights(scores: Tensor, allowed: Tensor | None, dim: int) -> Tensor:
         scores = scores * query.shape[-1] ** -0.5
@@ -36,14 +56,30 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropo
         return (shares[..., None] * value[:, None]).sum(2)
 
     query, key, value = (part.transpose(1, 2) for part in (query, key, value))
-    trains_in_cpu_bf16 = query.requires_grad and query.is_cpu and query.dtype == torch.bfloat16
-    if not trains_in_cpu_bf16:
+    trains_on_cpu = query.requires_grad and query.is_cpu
+    if not (trains_on_cpu and (dropout or query.dtype == torch.bfloat16)):
         return F.scaled_dot_product_attention(query, key, value, mask, dropout).transpose(1, 2)
 
     scores_per_row = query.shape[1:3].numel() * key.shape[2]
     rows = max(_SCORES_AT_ONCE // scores_per_row, 1)
     chunks = zip(query.split(rows), key.split(rows), value.split(rows), strict=True)
     return torch.cat([(weights(q @ k.mT, mask, dim=3) @ v).transpose(1, 2) for q, k, v in chunks])
+
+
+def _attend_causally(query: Tensor, key: Tensor, value: Tensor, mask: FrameCausal, dropout: float) -> Tensor:
+    per_frame = mask.per_frame
+    places = range(key.shape[1])[mask.queries]
+    are_whole_frames = places.step == 1 and places.start % per_frame == 0
+    if per_frame < _LARGE_FRAME or not are_whole_frames:
+        frame = torch.arange(key.shape[1], device=key.device) // per_frame
+        return attend(query, key, value, frame[mask.queries, None] >= frame, dropout)
+
+    # Frame by frame, no score is computed only to be masked.
+    attended = []
+    for number, queries in enumerate(query.split(per_frame, dim=1), start=1):
+        visible = places.start + number * per_frame
+        attended.append(attend(queries, key[:, :visible], value[:, :visible], None, dropout))
+    return torch.cat(attended, 1)
 
 
 class Block(nn.Module):
@@ -92,7 +128,7 @@ class Block(nn.Module):
         self,
         tokens: Tensor,
         modulation: Tensor | None = None,
-        mask: Tensor | None = None,
+        mask: Mask = None,
         keep: slice = ALL_TOKENS,
         cache: KeyValueCache | None = None,
     ) -> Tensor:
@@ -113,7 +149,7 @@ class Block(nn.Module):
     def _modulated(self, layer: int, tokens: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
         return self.second_norms[layer](torch.addcmul(shift, self.norms[layer](tokens), 1 + scale))
 
-    def _attention(self, tokens: Tensor, mask: Tensor | None, keep: slice, cache: KeyValueCache | None) -> Tensor:
+    def _attention(self, tokens: Tensor, mask: Mask, keep: slice, cache: KeyValueCache | None) -> Tensor:
         query = self.query(tokens[:, keep]).unflatten(-1, (self.heads, -1))
         pairs = self.key_value(tokens)
         if cache is not None:
@@ -153,11 +189,7 @@ class Transformer(nn.Module):
         first = count * len(caches[0]) if caches else 0
         tokens = tokens + self.positions[first : first + count]
 
-        mask = None
-        if self.per_frame and not caches:
-            frame = torch.arange(count, device=tokens.device) // self.per_frame
-            mask = frame[:, None] >= frame
-
+        mask = FrameCausal(self.per_frame) if self.per_frame and not caches else None
         for index, block in enumerate(self.blocks):
             is_last = index == len(self.blocks) - 1
             tokens = block(
