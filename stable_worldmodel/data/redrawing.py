@@ -16,7 +16,7 @@ from stable_worldmodel._internal.records import plain
 from stable_worldmodel._internal.settings import ImageShape, typed
 from stable_worldmodel._internal.settings import image_shape as as_image_shape
 from stable_worldmodel._internal.streams import episode_seeds
-from stable_worldmodel.data.hdf5.chunks import Shaped, row_bytes
+from stable_worldmodel.data.hdf5.chunks import Shaped
 from stable_worldmodel.data.hdf5.journal import Journal, whole_file
 from stable_worldmodel.data.hdf5.store import Store
 from stable_worldmodel.data.hdf5.writing import pack
@@ -30,8 +30,6 @@ from stable_worldmodel.shifts import Pipeline, ShiftSpec, as_specs, shift_episod
 from stable_worldmodel.variation import Variation, take
 
 _MAX_THREADS = 8
-_COPIES = 3
-"""How often a shifted column is held again on its way to the file, where noise does not let it shrink."""
 _USUAL_OBSERVATIONS = ("pixels", "observation", "state", "proprio")
 
 
@@ -215,9 +213,7 @@ def shift_dataset(
 
         # An actor is the user's own code, which need not be safe to share between threads.
         threads = 1 if any(spec.shift_class.needs_actor for spec in specs) else min(cores(), _MAX_THREADS)
-        copies = _COPIES * sum(row_bytes(store.columns[name]) for name in changed)
-        groups = store.groups(np.arange(len(store)), store.columns, more_bytes=copies)
-        _write_all(journal, header, "Shifting", shifted, groups, threads)
+        _write_all(journal, header, "Shifting", shifted, store.groups(np.arange(len(store)), store.columns), threads)
     return journal.path
 
 

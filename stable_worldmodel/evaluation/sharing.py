@@ -30,13 +30,14 @@ _PROCESS_BYTES = 2**31
 
 def measure_all(measurer: Measurer, indices: Sequence[int]) -> Generator[Measurement]:
     """These scenarios' measurements, in order."""
+    most_helpers = _most_helpers(measurer)
     for position, index in enumerate(indices):
         began = time.perf_counter()
         measurement = _measure(measurer, index)
         seconds = time.perf_counter() - began
         yield measurement
         rest = indices[position + 1 :]
-        helpers = min(_most_helpers(measurer), len(rest) - 1, int(seconds * len(rest) / _SECONDS_FOR_A_HELPER))
+        helpers = min(most_helpers, len(rest) - 1, int(seconds * len(rest) / _SECONDS_FOR_A_HELPER))
         if helpers > 0:
             yield from _with_helpers(measurer, rest, helpers)
             return
@@ -48,10 +49,13 @@ def _measure(measurer: Measurer, index: int) -> Measurement:
 
 
 def _most_helpers(measurer: Measurer) -> int:
-    """None for a plain policy or a user's metric, which may count on seeing every episode."""
-    model = measurer.source.agent.model
-    plans_on_cpu = model is not None and model.device.type == "cpu" and measurer.source.acts
-    if not plans_on_cpu or list(measurer.metrics) != list(BUILT_IN):
+    """None for a plain policy or a user's metric or shift, which may count on state that only this process has."""
+    source = measurer.source
+    model = source.agent.model
+    plans_on_cpu = model is not None and model.device.type == "cpu" and source.acts
+    shifts = [shift for index in range(len(source.testset.suite.scenarios)) for shift in source.shifts(index)]
+    is_built_in = list(measurer.metrics) == list(BUILT_IN) and not any(shift.origin for shift in shifts)
+    if not (plans_on_cpu and is_built_in):
         return 0
     return min(torch.get_num_threads(), spare_cores(), memory_limit() // _PROCESS_BYTES) - 1
 

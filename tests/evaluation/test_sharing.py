@@ -10,6 +10,7 @@ import stable_worldmodel as swm
 from stable_worldmodel._internal import helpers
 from stable_worldmodel.evaluation import Metric, sharing
 from stable_worldmodel.evaluation.measuring import Measurer
+from stable_worldmodel.shifts.base import MODES
 
 
 @pytest.fixture
@@ -77,3 +78,11 @@ def test_a_users_metric_sees_every_scenario(model, small, measured_here):
 
     results, _ = swm.OODEvaluator(model, small, metrics=[Counting()]).measure()
     assert Counting.calls == len(results.scenarios)
+
+
+def test_a_users_shift_stays_in_the_process_that_has_its_state(model, small, measured_here, monkeypatch):
+    modes = MODES["observation"]
+    monkeypatch.setattr(modes, "_entries", dict(modes._entries))
+    modes.add("gauss", modes.find("gauss"), origin="my_shifts")
+    results, _ = swm.OODEvaluator(model, small).measure()
+    assert measured_here == list(range(len(results.scenarios)))
