@@ -50,9 +50,9 @@ class ChunkSizes:
 def chunk_sizes(model: WorldModel, planner: Planner) -> ChunkSizes:
     memory = memory_of(model.device)
     if model.device.type == "cpu":
-        budget = _Budget(rows=1600, episodes=(2, 5, 10, 50), work=8e8, memory=2**29)
+        budget = _Budget(rows=1600, episodes=(5, 10, 50), work=8e8, memory=2**29)
     else:
-        budget = _Budget(rows=32_000, episodes=(2, 5, 10, 25), work=4e10, memory=memory // 4)
+        budget = _Budget(rows=32_000, episodes=(5, 10, 25), work=4e10, memory=memory // 4)
 
     samples = planner.solver.num_samples if planner.searches(model) else 1
     plan_bytes = _LIVE_PLANS * _FLOAT * samples * planner.config.horizon * model.spec.block_size
