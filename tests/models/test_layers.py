@@ -56,7 +56,7 @@ def test_attention_sees_no_later_frame_on_either_side_of_its_switches(frames, pe
     attended = attend(
         query[:, kept], key, value, FrameCausal(per_frame)[kept], dropout=1e-12 if training == "dropout" else 0.0
     )
-    tolerance = 0.05 if training == "bf16" else 1e-5
+    tolerance = 0.03 if training == "bf16" else 1e-5
     torch.testing.assert_close(attended.float(), expected.transpose(1, 2)[:, kept], atol=tolerance, rtol=0)
 
 
